@@ -1,0 +1,94 @@
+//! Building and reading values, keys, rows and mutations.
+
+use crate::v1::mutation::{Action, Condition};
+use crate::v1::value::Kind;
+use crate::v1::{Field, Key, Mutation, Row, Value};
+
+impl Value {
+    pub const NULL: Value = Value { kind: None };
+
+    /// A point in time, in microseconds since the Unix epoch.
+    pub fn timestamp(microseconds: i64) -> Self {
+        Self { kind: Some(Kind::Timestamp(microseconds)) }
+    }
+
+    pub fn as_text(&self) -> Option<&str> {
+        match &self.kind {
+            Some(Kind::Text(text)) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn as_int(&self) -> Option<i64> {
+        match self.kind {
+            Some(Kind::Int(number)) => Some(number),
+            _ => None,
+        }
+    }
+}
+
+macro_rules! value_from {
+    ($($source:ty => $kind:ident),*) => {$(
+        impl From<$source> for Value {
+            fn from(value: $source) -> Self {
+                Self { kind: Some(Kind::$kind(value.into())) }
+            }
+        }
+    )*};
+}
+value_from!(String => Text, &str => Text, i64 => Int, i32 => Int, f64 => Float, bool => Bool);
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Value::NULL, Into::into)
+    }
+}
+
+impl<T: Into<Value>> From<T> for Key {
+    fn from(value: T) -> Self {
+        Self { values: vec![value.into()] }
+    }
+}
+
+impl FromIterator<Value> for Key {
+    fn from_iter<I: IntoIterator<Item = Value>>(values: I) -> Self {
+        Self { values: values.into_iter().collect() }
+    }
+}
+
+impl Row {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a column's value.
+    pub fn with(mut self, column: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.fields.push(Field { column: column.into(), value: Some(value.into()) });
+        self
+    }
+
+    /// A column's value, or `None` if the row does not have the column.
+    pub fn get(&self, column: &str) -> Option<&Value> {
+        self.fields.iter().find(|field| field.column == column)?.value.as_ref()
+    }
+}
+
+impl Mutation {
+    pub fn put(row: Row) -> Self {
+        Self { action: Some(Action::Put(row)), condition: None }
+    }
+
+    pub fn delete(key: impl Into<Key>) -> Self {
+        Self { action: Some(Action::Delete(key.into())), condition: None }
+    }
+
+    /// Applies only if the row has this version; 0 means only if there is no row.
+    pub fn if_version(self, version: u64) -> Self {
+        Self { condition: Some(Condition::IfVersion(version)), ..self }
+    }
+
+    /// Applies only if this version is newer than the row's or its tombstone's, and keeps it.
+    pub fn source_version(self, version: u64) -> Self {
+        Self { condition: Some(Condition::SourceVersion(version)), ..self }
+    }
+}

@@ -1,0 +1,28 @@
+//! Many openraft groups on one node. This crate knows nothing of rows or text: commands and their
+//! outcomes are bytes, and a [`StateMachine`] gives them meaning.
+//!
+//! A [`Host`] owns what the groups share: one log database with one sync thread, and connections
+//! to the other nodes. There are no empty replicas. A group starts from a [`founding_position`],
+//! above index 0, so a new member can only come into being by a snapshot.
+
+mod barrier;
+mod group;
+mod host;
+mod link;
+mod log;
+mod machine;
+mod network;
+mod peers;
+mod purge;
+mod service;
+mod snapshot;
+mod types;
+mod wire;
+
+pub use barrier::BarrierError;
+pub use group::{Group, Member, Membership, MembershipChange, ProposeError};
+pub use host::{Host, HostSettings, Machines};
+pub use machine::{SnapshotSink, SnapshotSource, StateMachine};
+pub use peers::{Lane, Outgoing, PeerChannel, Peers, connect_lazily, never_connected};
+pub use service::RaftService;
+pub use types::{added_at, founding_position, node_of};

@@ -1,0 +1,171 @@
+//! The other nodes: where they are, and connections on which every call names its cluster, its
+//! sender and its recipient. So a node that was wiped, or belongs elsewhere, is never taken for
+//! the one that had its address.
+
+use std::collections::HashMap;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt};
+use parking_lot::RwLock;
+use tonic::metadata::{AsciiMetadataValue, MetadataMap};
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Request, Status};
+
+use crate::link::Link;
+
+const ROUTE_HEADER: &str = "concord-route";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// Together, how long a silent connection lasts. That is what ends calls to a paused or cut-off node.
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(1);
+const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(4);
+const STREAM_WINDOW_BYTES: u32 = 4 << 20;
+
+/// A channel to `HOST:PORT` that connects, and reconnects, when it is used.
+pub fn connect_lazily(address: &str) -> Result<Channel, tonic::transport::Error> {
+    Ok(Endpoint::from_shared(format!("http://{address}"))?
+        .connect_timeout(CONNECT_TIMEOUT)
+        .http2_keep_alive_interval(KEEP_ALIVE_INTERVAL)
+        .keep_alive_timeout(KEEP_ALIVE_TIMEOUT)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(4 * STREAM_WINDOW_BYTES)
+        .max_frame_size(1 << 20)
+        .connect_lazy())
+}
+
+/// Whether a call failed before any of it was sent.
+pub fn never_connected(status: &Status) -> bool {
+    let mut causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
+    causes.any(|cause| cause.is::<tonic::ConnectError>())
+}
+
+/// The messages of a streaming call. The compiler cannot prove a call with a boxed stream to be
+/// `Send`, but it can with this named type.
+pub struct Outgoing<T>(BoxStream<'static, T>);
+
+impl<T> Outgoing<T> {
+    pub fn new(messages: impl Stream<Item = T> + Send + 'static) -> Self {
+        Self(messages.boxed())
+    }
+}
+
+impl<T> Stream for Outgoing<T> {
+    type Item = T;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<T>> {
+        self.0.poll_next_unpin(context)
+    }
+}
+
+/// Each lane is a connection of its own, so that small messages never queue behind large ones.
+#[derive(Clone, Copy, Debug)]
+pub enum Lane {
+    Control,
+    /// Log entries, and writes on their way to a leader.
+    Log,
+    /// Snapshots and files.
+    Bulk,
+}
+
+/// Names the cluster, the recipient and the sender in each call.
+#[derive(Clone)]
+pub struct Route(AsciiMetadataValue);
+
+impl Interceptor for Route {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        request.metadata_mut().insert(ROUTE_HEADER, self.0.clone());
+        Ok(request)
+    }
+}
+
+/// A connection to one node.
+pub type PeerChannel = InterceptedService<Channel, Route>;
+
+struct Peer {
+    address: String,
+    lanes: [PeerChannel; 3],
+    link: Arc<Link>,
+}
+
+/// This node's identity, and its view of the others.
+pub struct Peers {
+    cluster_id: u64,
+    node_id: u64,
+    address: String,
+    known: RwLock<HashMap<u64, Peer>>,
+}
+
+impl Peers {
+    pub fn new(cluster_id: u64, node_id: u64, address: String) -> Self {
+        Self { cluster_id, node_id, address, known: RwLock::default() }
+    }
+
+    pub fn node_id(&self) -> u64 {
+        self.node_id
+    }
+
+    /// The ids of the other nodes that have an address.
+    pub fn known(&self) -> Vec<u64> {
+        self.known.read().keys().copied().collect()
+    }
+
+    pub fn set_address(&self, node: u64, address: &str) {
+        if node == self.node_id || self.known.read().get(&node).is_some_and(|peer| peer.address == address) {
+            return;
+        }
+        let route = format!("{:x} {node} {} {}", self.cluster_id, self.node_id, self.address);
+        let lane = || Some(InterceptedService::new(connect_lazily(address).ok()?, Route(route.parse().ok()?)));
+        if let (Some(control), Some(log), Some(bulk)) = (lane(), lane(), lane()) {
+            let link = Arc::new(Link::new(control.clone()));
+            self.known.write().insert(node, Peer { address: address.to_owned(), lanes: [control, log, bulk], link });
+        }
+    }
+
+    pub fn channel(&self, node: u64, lane: Lane) -> Result<PeerChannel, Status> {
+        self.with_peer(node, |peer| peer.lanes[lane as usize].clone())
+    }
+
+    /// Whether the link to a node has failed lately, so that reads should go elsewhere first.
+    pub fn is_suspect(&self, node: u64) -> bool {
+        self.with_peer(node, |peer| peer.link.is_failing()).unwrap_or(true)
+    }
+
+    /// Notes that a call to a node failed, or that it did not.
+    pub fn set_suspect(&self, node: u64, suspect: bool) {
+        drop(self.with_peer(node, |peer| peer.link.set_failing(suspect)));
+    }
+
+    pub(crate) fn link(&self, node: u64) -> Result<Arc<Link>, Status> {
+        self.with_peer(node, |peer| peer.link.clone())
+    }
+
+    fn with_peer<T>(&self, node: u64, read: impl FnOnce(&Peer) -> T) -> Result<T, Status> {
+        let unknown = || Status::unavailable(format!("the address of node {node} is not known yet"));
+        self.known.read().get(&node).map(read).ok_or_else(unknown)
+    }
+
+    /// Checks that a call is meant for this node, and returns its sender. It also learns the
+    /// sender's address, which the catalog cannot tell a node while it is cut off from it.
+    pub fn admit(&self, metadata: &MetadataMap) -> Result<u64, Status> {
+        let route = metadata.get(ROUTE_HEADER).and_then(|route| route.to_str().ok()).unwrap_or_default();
+        let parts: Vec<&str> = route.split(' ').collect();
+        let (&[cluster, recipient, sender, address], own_cluster) = (&parts[..], format!("{:x}", self.cluster_id))
+        else {
+            return Err(Status::permission_denied("this service is only for the nodes of the cluster"));
+        };
+        if cluster != own_cluster || recipient.parse() != Ok(self.node_id) {
+            return Err(Status::permission_denied(format!(
+                "this is node {} of cluster {own_cluster}, not node {recipient} of cluster {cluster}",
+                self.node_id
+            )));
+        }
+        let sender = sender.parse().map_err(|_| Status::permission_denied("the call names no sender"))?;
+        self.set_address(sender, address);
+        Ok(sender)
+    }
+}

@@ -1,0 +1,71 @@
+//! Keeping each log short. A replica that falls behind what is kept gets a snapshot instead.
+
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use openraft::async_runtime::WatchReceiver;
+
+use crate::Group;
+use crate::group::{has_answered, matched};
+
+/// A group that has applied nothing for this long keeps only a sixteenth of the usual log.
+const IDLE: Duration = Duration::from_secs(10);
+const IDLE_SHARE: u64 = 16;
+/// For a follower that is catching up, a leader keeps up to this many times the usual log.
+const PATIENCE: u64 = 32;
+const SYNC_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What is remembered of a group from one look to the next.
+pub(crate) struct Activity {
+    applied: u64,
+    since: Instant,
+}
+
+impl Default for Activity {
+    fn default() -> Self {
+        Self { applied: 0, since: Instant::now() }
+    }
+}
+
+impl Group {
+    /// Purges the log down to about `retention_bytes`, if it has grown well past that. Returns
+    /// whether the group is idle and was purged, so that its disk space is worth reclaiming.
+    pub(crate) async fn purge_if_due(&self, activity: &mut Activity, retention_bytes: u64) -> bool {
+        let applied = *self.applied.borrow();
+        if applied == activity.applied {
+            self.network.log.empty_cache();
+        } else {
+            *activity = Activity { applied, since: Instant::now() };
+        }
+        let idle = activity.since.elapsed() >= IDLE;
+        let keep_bytes = if idle { retention_bytes / IDLE_SHARE } else { retention_bytes };
+        let (bytes, Some(mut last)) = self.network.log.measure(keep_bytes) else { return false };
+        if bytes <= keep_bytes + keep_bytes / 4 {
+            return false;
+        }
+        if bytes / PATIENCE < retention_bytes {
+            last = last.min(self.needed_by_followers());
+        }
+        let (last, purged) = (last.min(applied), self.metrics.borrow_watched().purged.map_or(0, |id| id.index));
+        last > purged && self.purge(last).await.is_some() && idle
+    }
+
+    /// The highest index that no live follower still needs.
+    fn needed_by_followers(&self) -> u64 {
+        if self.network.snapshots_under_way.load(Ordering::Relaxed) > 0 {
+            return 0;
+        }
+        let metrics = self.metrics.borrow_watched();
+        let live = metrics.membership_config.nodes().filter(|(replica, ())| has_answered(&metrics, **replica));
+        live.filter_map(|(&replica, ())| matched(&metrics, replica)).min().unwrap_or(u64::MAX)
+    }
+
+    /// A failure here is fatal to the group, and is reported as that.
+    async fn purge(&self, last: u64) -> Option<()> {
+        self.raft.trigger().snapshot().await.ok()?;
+        let mut snapshots = self.raft.watch_snapshot_progress();
+        let synced = snapshots.wait_until(|snapshot| snapshot.is_some_and(|snapshot| snapshot.index >= last));
+        tokio::time::timeout(SYNC_TIMEOUT, synced).await.ok()?.ok()?;
+        self.raft.trigger().purge_log(last).await.ok()
+    }
+}

@@ -1,0 +1,139 @@
+//! The receiving end of Raft's traffic.
+
+use std::sync::Arc;
+use std::task::Poll;
+
+use arc_swap::ArcSwapOption;
+use concord_proto::MESSAGE_BYTES_MAX;
+use concord_proto::internal::append_reply::{Conflict, Result as AppendOutcome};
+use concord_proto::internal::call::Request as CallRequest;
+use concord_proto::internal::raft_server::{Raft, RaftServer};
+use concord_proto::internal::reply::Response as CallResponse;
+use concord_proto::internal::{AppendReply, AppendRequest, Call, Calls, Replies, Reply, SnapshotPart, Vote};
+use futures::stream::{self, BoxStream, FuturesUnordered};
+use futures::{StreamExt, future};
+use openraft::raft::TransferLeaderRequest;
+use tonic::metadata::MetadataMap;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::wire::{Wire, required};
+use crate::{Host, snapshot};
+
+/// The gRPC service. It refuses everything until the node belongs to a cluster and has a host.
+pub struct RaftService(Arc<ArcSwapOption<Host>>);
+
+impl RaftService {
+    pub fn server(host: Arc<ArcSwapOption<Host>>) -> RaftServer<Self> {
+        RaftServer::new(Self(host)).max_decoding_message_size(MESSAGE_BYTES_MAX)
+    }
+
+    fn admit(&self, metadata: &MetadataMap) -> Result<(Arc<Host>, u64), Status> {
+        let host =
+            self.0.load_full().ok_or_else(|| Status::permission_denied("this node belongs to no cluster yet"))?;
+        let sender = host.peers().admit(metadata)?;
+        Ok((host, sender))
+    }
+}
+
+#[tonic::async_trait]
+impl Raft for RaftService {
+    type LinkStream = BoxStream<'static, Result<Replies, Status>>;
+    type AppendStream = BoxStream<'static, Result<AppendReply, Status>>;
+
+    async fn link(&self, request: Request<Streaming<Calls>>) -> Result<Response<Self::LinkStream>, Status> {
+        let (host, _) = self.admit(request.metadata())?;
+        let (closed, mut frames, mut running) = (host.closed(), request.into_inner(), FuturesUnordered::new());
+        // Calls run in this stream's own task: most are answered at once, with no hand-over.
+        let replies = stream::poll_fn(move |context| {
+            while let Poll::Ready(frame) = frames.poll_next_unpin(context) {
+                let Some(Ok(frame)) = frame else { return Poll::Ready(None) };
+                running.extend(frame.calls.into_iter().map(|call| answer(host.clone(), call)));
+            }
+            let mut replies = Vec::new();
+            while let Poll::Ready(Some(reply)) = running.poll_next_unpin(context) {
+                replies.push(reply);
+            }
+            if replies.is_empty() { Poll::Pending } else { Poll::Ready(Some(Ok(Replies { replies }))) }
+        });
+        Ok(Response::new(replies.take_until(closed).boxed()))
+    }
+
+    async fn append(&self, request: Request<Streaming<AppendRequest>>) -> Result<Response<Self::AppendStream>, Status> {
+        let (host, _) = self.admit(request.metadata())?;
+        let closed = host.closed();
+        let replies = stream::once(append_all(host, request.into_inner())).flatten();
+        Ok(Response::new(replies.take_until(closed).boxed()))
+    }
+
+    async fn install_snapshot(&self, request: Request<Streaming<SnapshotPart>>) -> Result<Response<Vote>, Status> {
+        let (host, sender) = self.admit(request.metadata())?;
+        let received = host.until_closed(snapshot::receive(&host, sender, request.into_inner())).await;
+        Ok(Response::new(received.ok_or_else(|| Status::unavailable("the node is stopping"))??.to_wire()))
+    }
+}
+
+async fn append_all(
+    host: Arc<Host>,
+    mut requests: Streaming<AppendRequest>,
+) -> BoxStream<'static, Result<AppendReply, Status>> {
+    let Ok(Some(first)) = requests.message().await else { return stream::empty().boxed() };
+    let to = first.to.unwrap_or_default();
+    let Some(group) = host.await_replica(to).await else {
+        // No entry can match, so the leader goes back to the start of its log, and then sends a snapshot.
+        let conflict = AppendOutcome::Conflict(Conflict { at: first.previous, hint: Vec::new() });
+        let reply = first.previous.filter(|_| !host.expects_split(to)).map(|_| AppendReply { result: Some(conflict) });
+        return stream::iter([reply.ok_or_else(no_replica)]).boxed();
+    };
+    let rest = requests.scan((), |(), request| future::ready(request.ok()));
+    let results = group.raft.stream_append(stream::iter([first]).chain(rest).map(Wire::from_wire));
+    results.map(|result| Ok(AppendReply { result: Some(result.map_err(failed)?.to_wire()) })).boxed()
+}
+
+async fn answer(host: Arc<Host>, call: Call) -> Reply {
+    let id = call.id;
+    let response =
+        dispatch(host, call).await.unwrap_or_else(|status| CallResponse::Failure(status.message().to_owned()));
+    Reply { id, response: Some(response) }
+}
+
+async fn dispatch(host: Arc<Host>, call: Call) -> Result<CallResponse, Status> {
+    let to = call.to.unwrap_or_default();
+    let group = match call.request {
+        Some(CallRequest::Vote(_)) => host.await_replica(to).await,
+        _ => host.replica(to),
+    };
+    let group = group.ok_or_else(no_replica)?;
+    Ok(match call.request.ok_or_else(|| Status::unimplemented("this node does not know the call"))? {
+        CallRequest::Heartbeat(request) => {
+            let result = group.raft.append_entries(Wire::from_wire(request)).await.map_err(failed)?;
+            CallResponse::Heartbeat(AppendReply { result: Some(result.to_wire()) })
+        }
+        CallRequest::Vote(request) => {
+            let reply = match request.pre_vote {
+                true => group.raft.pre_vote(Wire::from_wire(request)).await,
+                false => group.raft.vote(Wire::from_wire(request)).await,
+            };
+            CallResponse::Vote(reply.map_err(failed)?.to_wire())
+        }
+        CallRequest::ReadIndex(request) => {
+            let asker = (request.replica, required(request.vote));
+            CallResponse::ReadIndex(group.confirm_leadership(Some(asker)).await.map_err(failed)?)
+        }
+        CallRequest::Transfer(transfer) => {
+            let request =
+                TransferLeaderRequest::new(required(transfer.from), transfer.to, Wire::from_wire(transfer.last_log_id));
+            CallResponse::TransferTaken(group.raft.handle_transfer_leader(request).await.map_err(failed)?.is_ok())
+        }
+        CallRequest::CurrentVote(_) => {
+            CallResponse::CurrentVote(group.network.log.witness().vote.to_wire().unwrap_or_default())
+        }
+    })
+}
+
+fn no_replica() -> Status {
+    Status::unavailable("the node has no such replica")
+}
+
+fn failed(error: impl ToString) -> Status {
+    Status::unavailable(error.to_string())
+}

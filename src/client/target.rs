@@ -1,0 +1,116 @@
+//! Where a client's calls go, and trying again when nothing was applied.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use tonic::transport::Channel;
+use tonic::{Request, Response, Status};
+
+use crate::deadline::{Deadline, FOREVER, Pauses};
+use crate::service::Service;
+use crate::{Error, ErrorKind, Result};
+
+/// How long a call is tried again if the client has no timeout.
+pub(super) const RETRY_TIME: Duration = Duration::from_secs(30);
+/// The same, while no node has ever answered: the address is then likelier wrong than busy.
+const FIRST_CONTACT_TIME: Duration = Duration::from_secs(3);
+
+pub(crate) fn connect(address: &str) -> Result<Channel> {
+    let has_port = address
+        .rsplit_once(':')
+        .is_some_and(|(host, port)| !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok());
+    let channel = concord_raft::connect_lazily(address).ok().filter(|_| has_port);
+    channel.ok_or_else(|| {
+        Error::invalid(format!("`{address}` is not an address; write HOST:PORT, such as 127.0.0.1:7700"))
+    })
+}
+
+/// One way to a node.
+#[derive(Clone)]
+pub(super) enum Door {
+    Embedded(Service),
+    Remote(Channel),
+}
+
+/// Whether a call may be repeated when its outcome is unknown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Repeat {
+    Harmless,
+    OnlyIfNotApplied,
+}
+
+pub(super) struct Target {
+    doors: Vec<(String, Door)>,
+    /// The door that last worked.
+    current: AtomicUsize,
+    has_answered: AtomicBool,
+}
+
+impl Target {
+    pub fn new(doors: Vec<(String, Door)>) -> Arc<Self> {
+        Arc::new(Self { doors, current: AtomicUsize::new(0), has_answered: AtomicBool::new(false) })
+    }
+
+    pub fn nodes(&self) -> usize {
+        self.doors.len()
+    }
+
+    pub async fn call<Q: Clone, R, F>(
+        &self,
+        request: &Q,
+        repeat: Repeat,
+        timeout: Option<Duration>,
+        send: impl Fn(Door, Request<Q>) -> F,
+    ) -> Result<R>
+    where
+        F: Future<Output = Result<Response<R>, Status>>,
+    {
+        let (deadline, first_contact) =
+            (Deadline::after(timeout.unwrap_or(FOREVER)), Deadline::after(timeout.unwrap_or(FIRST_CONTACT_TIME)));
+        let (mut pauses, mut telling): (Option<Pauses>, Option<Error>) = (None, None);
+        loop {
+            let current = self.current.load(Ordering::Relaxed);
+            let (address, door) = &self.doors[current];
+            let mut attempt = Request::new(request.clone());
+            let result = match timeout {
+                Some(_) => {
+                    attempt.set_timeout(deadline.remaining());
+                    deadline.limit_change(async { Ok(send(door.clone(), attempt).await?) }).await
+                }
+                None => send(door.clone(), attempt).await.map_err(Error::from),
+            };
+            let error = match result {
+                Ok(response) => {
+                    self.has_answered.store(true, Ordering::Relaxed);
+                    return Ok(response.into_inner());
+                }
+                Err(error) if repeat == Repeat::Harmless => error.repeatable(),
+                Err(error) => error,
+            };
+            if error.is_retryable() || error.kind() == ErrorKind::OutcomeUnknown {
+                self.current.store((current + 1) % self.doors.len(), Ordering::Relaxed);
+            }
+
+            // A node's own account says more than that another could not be reached.
+            let error = match (error.kind(), &telling) {
+                (ErrorKind::Unreachable, Some(told)) => told.clone(),
+                (ErrorKind::Unreachable, None) if address.is_empty() => return Err(error),
+                (ErrorKind::Unreachable, None) => {
+                    let error = error.within(address);
+                    if !self.has_answered.load(Ordering::Relaxed) && first_contact.remaining().is_zero() {
+                        return Err(error);
+                    }
+                    error
+                }
+                _ => telling.insert(error).clone(),
+            };
+            pauses
+                .get_or_insert_with(|| {
+                    Pauses::until(if timeout.is_some() { deadline } else { Deadline::after(RETRY_TIME) })
+                })
+                .after(error)
+                .await?;
+        }
+    }
+}

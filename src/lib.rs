@@ -1,0 +1,51 @@
+//! Concord: a Raft-replicated, range-sharded full-text search store.
+//!
+//! A [`Client`] talks to a cluster over gRPC. A [`Node`] is a member of one inside your own
+//! program, and offers the same calls without a socket:
+//!
+//! ```
+//! use concord::api::{ColumnType, CreateTableRequest, IndexSpec, Row, SearchRequest};
+//! use concord::{Node, NodeConfig};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), concord::Error> {
+//! # let temporary = tempfile::tempdir().unwrap();
+//! # let folder = temporary.path();
+//! let node = Node::start(NodeConfig::new(folder)).await?;
+//! if !node.is_member() {
+//!     node.init_cluster().await?;
+//!     let table = CreateTableRequest::new("notes").key("id", ColumnType::Int).column("body", ColumnType::Text);
+//!     node.create_table(table).await?;
+//!     node.create_index(IndexSpec::new("notes", "words", &["body"])).await?;
+//! }
+//! node.put("notes", Row::new().with("id", 7).with("body", "a copper kettle")).await?;
+//!
+//! let found = node.search(SearchRequest::new("notes", "words", "Kettle")).await?;
+//! assert_eq!(found.hits[0].key, Some(7.into()));
+//! node.shut_down().await
+//! # }
+//! ```
+
+mod catalog;
+mod client;
+mod deadline;
+mod error;
+mod load;
+mod member;
+mod node;
+mod placement;
+mod replica;
+mod service;
+
+/// Requests and replies. They are the messages of the gRPC API.
+pub use concord_proto::v1 as api;
+
+pub use client::Client;
+/// A table's schema, which [`json::parse_key`] needs.
+pub use concord_codec::Table;
+/// Rows and keys as JSON.
+pub use concord_codec::json;
+pub use concord_shard::Settings as StorageSettings;
+pub use error::{Error, ErrorKind, Result};
+pub use load::{LoadError, LoadProgress, Source};
+pub use node::{Node, NodeConfig};

@@ -1,0 +1,138 @@
+//! Getting a proposal to a group's leader, wherever that is.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use concord_proto::internal::proposal_reply::Reply;
+use concord_proto::internal::{CatalogCommand, Outcome, Proposal, ShardCommand, catalog_command, shard_command};
+use concord_raft::{Lane, ProposeError};
+use prost::Message;
+
+use super::Member;
+use crate::catalog::{CATALOG_GROUP, Route};
+use crate::deadline::{Deadline, PATIENCE};
+use crate::{Error, Result};
+
+/// How long a write waits for a flush before it is told to retry later.
+const FULL_DELTA_WAIT: Duration = Duration::from_secs(2);
+/// A leader that has handed over still answers what it committed; one that is gone does not.
+const REPLACED_LEADER_WAIT: Duration = Duration::from_millis(250);
+
+/// What a node says to a call that is for the leader.
+pub(crate) enum Answer<T> {
+    Done(T),
+    /// It did nothing. The node to try instead, if it knows one.
+    Redirect(Option<u64>),
+}
+
+impl Member {
+    /// Calls the likeliest leader of a group, and then each other replica once.
+    pub async fn at_leader<T, F>(&self, group: u64, call: impl Fn(u64) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<Answer<T>>>,
+    {
+        let local = self.host.group(group).and_then(|group| group.leader());
+        let mut next = local.or_else(|| self.leader_hints.lock().get(&group).copied());
+        let (mut tried, mut failure) = (Vec::new(), None);
+        while let Some(node) = next.take().filter(|node| !tried.contains(node)).or_else(|| self.untried(group, &tried))
+        {
+            match call(node).await {
+                Ok(Answer::Done(value)) => {
+                    if local.is_none() {
+                        self.leader_hints.lock().insert(group, node);
+                    }
+                    return Ok(value);
+                }
+                Ok(Answer::Redirect(leader)) => next = leader,
+                Err(error) if error.is_retryable() => failure = failure.or(Some(error.within(format!("node {node}")))),
+                Err(error) => return Err(error),
+            }
+            tried.push(node);
+        }
+        Err(failure.unwrap_or_else(|| Error::unavailable("no leader has a majority")))
+    }
+
+    fn untried(&self, group: u64, tried: &[u64]) -> Option<u64> {
+        let candidates = match self.catalog().route(group) {
+            Some(route) => route.voter_nodes(),
+            None => self.peers().known(),
+        };
+        candidates.into_iter().find(|node| !tried.contains(node))
+    }
+
+    /// One attempt to have a command committed. A refusal is an error.
+    pub async fn propose(&self, proposal: Proposal, deadline: Deadline) -> Result<Outcome> {
+        let (proposal, deadline) = (&proposal, deadline.within(PATIENCE));
+        let call = |node| async move {
+            match node == self.id() {
+                true => self.propose_here(proposal.clone(), deadline).await,
+                false => deadline.limit_change(self.forward(node, proposal.clone())).await,
+            }
+        };
+        Ok(Outcome::decode(self.at_leader(proposal.group, call).await?)?.accepted()?)
+    }
+
+    pub async fn change_shard(
+        &self,
+        shard_id: u64,
+        command: shard_command::Command,
+        deadline: Deadline,
+    ) -> Result<Outcome> {
+        let writes_rows = matches!(command, shard_command::Command::Write(_));
+        let command = ShardCommand { command: Some(command) }.encode_to_vec().into();
+        self.propose(Proposal { group: shard_id, command, writes_rows }, deadline).await
+    }
+
+    pub async fn change_catalog_once(&self, command: catalog_command::Command, deadline: Deadline) -> Result<Outcome> {
+        let command = CatalogCommand { command: Some(command) }.encode_to_vec().into();
+        self.propose(Proposal { group: CATALOG_GROUP, command, writes_rows: false }, deadline).await
+    }
+
+    /// Tries until the catalog has a leader.
+    pub async fn change_catalog(&self, command: catalog_command::Command, deadline: Deadline) -> Result<Outcome> {
+        deadline.within(PATIENCE).retry(|| self.change_catalog_once(command.clone(), deadline)).await
+    }
+
+    pub async fn propose_here(&self, proposal: Proposal, deadline: Deadline) -> Result<Answer<Bytes>> {
+        let Some(group) = self.host.group(proposal.group) else { return Ok(Answer::Redirect(None)) };
+        if group.leader() != Some(self.id()) {
+            return Ok(Answer::Redirect(group.leader()));
+        }
+        if let Some(shard) = self.store.find(proposal.group).filter(|_| proposal.writes_rows) {
+            let has_room = || shard.delta_load().bytes < self.store.settings().delta_bytes_max;
+            if !has_room() {
+                let mut applied = group.watch_applied();
+                let flushed = async { applied.wait_for(|_| has_room()).await.map(drop).map_err(Error::unavailable) };
+                let full = |_| Error::unavailable("rows arrive faster than they can be indexed; retry later");
+                deadline.within(FULL_DELTA_WAIT).limit(flushed).await.map_err(full)?;
+            }
+        }
+        let proposed = async {
+            match group.propose(proposal.command).await {
+                Ok(outcome) => Ok(Answer::Done(outcome)),
+                Err(ProposeError::NotLeader { leader }) => Ok(Answer::Redirect(leader)),
+                Err(ProposeError::Unknown(cause)) => Err(Error::unknown(cause)),
+            }
+        };
+        deadline.limit_change(proposed).await
+    }
+
+    async fn forward(&self, node: u64, proposal: Proposal) -> Result<Answer<Bytes>> {
+        let local = self.host.group(proposal.group).filter(|group| group.leader() == Some(node));
+        let mut leader = self.peer(node, Lane::Log)?;
+        let replaced = async {
+            let Some(group) = local else { return std::future::pending().await };
+            group.leader_replaced(node).await;
+            tokio::time::sleep(REPLACED_LEADER_WAIT).await;
+        };
+        let reply = tokio::select! {
+            reply = leader.propose(proposal) => reply.map_err(Error::of_peer)?,
+            () = replaced => return Err(Error::unknown("the leader changed")),
+        };
+        match reply.into_inner().reply {
+            Some(Reply::Outcome(outcome)) => Ok(Answer::Done(outcome)),
+            Some(Reply::Redirect(leader)) => Ok(Answer::Redirect(Some(leader).filter(|&leader| leader != 0))),
+            None => Err(Error::unknown("the leader's reply was empty")),
+        }
+    }
+}

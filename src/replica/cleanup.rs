@@ -1,0 +1,106 @@
+//! Keeping a node's groups, replicas and files to those that it should have.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use concord_fts::IndexKey;
+use concord_proto::internal::ShardDescriptor;
+use concord_raft::added_at;
+use concord_shard::Job;
+use tokio::task::spawn_blocking;
+
+use crate::catalog::{CATALOG_GROUP, Catalog, Route};
+use crate::member::{Member, Replica};
+use crate::{ErrorKind, Result};
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// A leader that cannot reach the replicas that may have a file builds it anew after this many tries.
+const FETCH_ROUNDS_MAX: u32 = 10;
+const FETCH_PAUSE: Duration = Duration::from_millis(500);
+
+impl Member {
+    /// Starts the groups that splits have made, and stops those that were merged away or moved.
+    pub async fn match_groups_to_shards(&self) -> Result<()> {
+        let shards = self.store.shards().into_iter();
+        let new = shards.filter(|shard| self.host.group(shard.id()).is_none() && shard.view().position().is_some());
+        futures::future::try_join_all(new.map(|shard| async move { self.host.start_group(shard.id()).await })).await?;
+
+        let catalog = self.catalog();
+        for group in self.host.groups().into_iter().filter(|group| group.id() != CATALOG_GROUP) {
+            let id = group.id();
+            if self.store.find(id).is_none_or(|shard| self.is_obsolete(&Replica { shard, group }, &catalog)) {
+                let store = self.store.clone();
+                self.host.remove_group(id, move |replica| Ok(store.remove(id, replica)?)).await?;
+                self.upkeep.forget(id);
+                tracing::debug!("removed this node's replica of shard {id}");
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the catalog proves that a replica is no longer needed. It may be behind, but all
+    /// that it says was true once.
+    fn is_obsolete(&self, replica: &Replica, catalog: &Catalog) -> bool {
+        let (view, own) = (replica.shard.view(), replica.group.replica());
+        let ShardDescriptor { epoch, ref start_key, .. } = *view.state().descriptor();
+        let frozen = view.state().frozen_by();
+        if let Some(route) = catalog.route(replica.shard.id()) {
+            let removed = route.membership_index > added_at(own)
+                && !route.voters.contains(&own)
+                && !route.learners.contains(&own);
+            // Until the freeze is known to be over, the target's replica here may need these rows.
+            return removed && (frozen.is_none() || route.described().epoch > epoch);
+        }
+        let merged_away = catalog.route_of(start_key).is_ok_and(|owner| owner.described().epoch > epoch);
+        let awaited = frozen.and_then(|merge| merge.target.as_ref()).is_some_and(|target| {
+            self.store
+                .find(target.id)
+                .is_some_and(|local| (1..=target.epoch).contains(&local.view().state().descriptor().epoch))
+        });
+        merged_away && !awaited
+    }
+
+    /// Verifies the files that a replica lists, and fetches those that are missing or damaged. If
+    /// nobody has one, the leader has its index built anew from the rows.
+    pub(super) async fn repair(&self, replica: &Replica) -> Result<()> {
+        for round in 1.. {
+            let (state, status) = (replica.shard.view().state().clone(), replica.group.status());
+            let (mut lost, mut failure): (Vec<IndexKey>, _) = (Vec::new(), None);
+            for index in state.levels().iter_tracked_indexes() {
+                for file in index.references().iter().filter_map(|reference| reference.file) {
+                    let Err(error) = self.transfers.obtain(file, &status.voters).await else { continue };
+                    // A replica that is behind asks for files that the others have compacted away.
+                    let still_listed = replica.shard.view().state().levels().files().any(|listed| listed == file);
+                    if still_listed && (error.kind() == ErrorKind::NotFound || round >= FETCH_ROUNDS_MAX) {
+                        lost.push(index.meta().key());
+                    }
+                    failure = Some(error.within(format!("index file {:016x}", file.id)));
+                }
+            }
+            let Some(failure) = failure else { break };
+            if !lost.is_empty() && replica.group.leading_term().is_some() {
+                tracing::warn!("shard {}: {failure}; building its index anew", replica.shard.id());
+                lost.dedup();
+                return self.run_job(replica, Job::Track { lost }).await.map(drop);
+            } else if round >= FETCH_ROUNDS_MAX {
+                return Err(failure.repeatable());
+            }
+            tokio::time::sleep(FETCH_PAUSE).await;
+        }
+        Ok(())
+    }
+
+    pub async fn free_space(self: Arc<Self>) -> Result<()> {
+        loop {
+            tokio::time::sleep(SWEEP_INTERVAL).await;
+            let store = self.store.clone();
+            let sweep = move || {
+                store.reclaim_space();
+                store.remove_unused_files()
+            };
+            if let Err(error) = spawn_blocking(sweep).await? {
+                tracing::warn!("could not remove unused index files: {error}");
+            }
+        }
+    }
+}

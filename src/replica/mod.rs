@@ -1,0 +1,13 @@
+//! Looking after this node's shard replicas: driving them from Raft, keeping their files, and, as
+//! a leader, indexing, splitting and merging.
+
+mod cleanup;
+mod machine;
+mod publish;
+mod reshape;
+mod transfers;
+mod upkeep;
+
+pub(crate) use self::machine::Machines;
+pub(crate) use self::transfers::Transfers;
+pub(crate) use self::upkeep::Upkeep;

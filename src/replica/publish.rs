@@ -1,0 +1,115 @@
+//! A leader's jobs from start to end: build the files, stage them on a majority, and propose the
+//! update that lists them.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use concord_proto::internal::shard_command::Command;
+use concord_proto::internal::{FileInfo, Outcome, ShardCommand};
+use concord_raft::ProposeError;
+use concord_shard::{Job, failpoint};
+use prost::Message;
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+
+use crate::deadline::{Deadline, PATIENCE};
+use crate::member::{Member, Replica};
+use crate::{Error, Result};
+
+/// Once a majority has the files, the others get at least this long to finish before they are listed.
+const STRAGGLER_WAIT_MIN: Duration = Duration::from_millis(100);
+
+impl Replica {
+    pub fn leading_term(&self) -> Result<u64> {
+        self.group
+            .leading_term()
+            .ok_or_else(|| Error::unavailable(format!("this node does not lead shard {}", self.shard.id())))
+    }
+
+    /// Proposes as this shard's leader, and never through another. A refusal is an error.
+    pub async fn propose(&self, command: Command) -> Result<Outcome> {
+        let proposed = async {
+            self.group.propose(ShardCommand { command: Some(command) }.encode_to_vec().into()).await.map_err(|error| {
+                match error {
+                    ProposeError::NotLeader { .. } => Error::unavailable(error),
+                    ProposeError::Unknown(_) => Error::unknown(error),
+                }
+            })
+        };
+        Ok(Outcome::decode(Deadline::after(PATIENCE).limit_change(proposed).await?)?.accepted()?)
+    }
+}
+
+impl Member {
+    /// Does a job and publishes it. Returns whether there was anything to do.
+    pub(super) async fn run_job(&self, replica: &Replica, job: Job) -> Result<bool> {
+        let term = replica.leading_term()?;
+        let (shard, permit) = (replica.shard.clone(), self.upkeep.permit(&job).await);
+        let Some(mut prepared) = spawn_blocking(move || (shard.prepare(&job), permit).0).await?? else {
+            return Ok(false);
+        };
+        failpoint("job-prepared");
+        if !prepared.files.is_empty() {
+            self.stage(replica, &prepared.files, term).await?;
+            // If the proposal's outcome stays unknown, the holds end before it is decided.
+            prepared.files.iter().for_each(|file| self.store.files().pin(file.id, replica.shard.id(), term));
+        }
+        prepared.update.leader_term = term;
+        replica.propose(Command::FtsUpdate(std::mem::take(&mut prepared.update))).await?;
+        Ok(true)
+    }
+
+    async fn stage(&self, replica: &Replica, files: &[FileInfo], term: u64) -> Result<()> {
+        if replica.leading_term()? != term {
+            return Err(Error::unavailable("the leader changed during the job"));
+        }
+        let (status, started) = (replica.group.status(), Instant::now());
+        let (sender, mut results) = mpsc::unbounded_channel();
+        for &node in status.voters.iter().chain(&status.learners).filter(|&&node| node != self.id()) {
+            let (transfers, files, sender) = (Arc::clone(&self.transfers), files.to_vec(), sender.clone());
+            self.lifetime.spawn(async move {
+                let mut result = Ok(());
+                for file in files {
+                    result = if result.is_ok() { transfers.push(node, file, status.group, term).await } else { result };
+                }
+                drop(sender.send((node, result)));
+            });
+        }
+        drop(sender);
+
+        let (mut copies, mut failure) = (usize::from(status.voters.contains(&self.id())), String::new());
+        while 2 * copies <= status.voters.len() {
+            match results.recv().await {
+                Some((node, Ok(()))) => copies += usize::from(status.voters.contains(&node)),
+                Some((node, Err(error))) => failure = format!("node {node}: {error}"),
+                None => {
+                    return Err(Error::unavailable(format!("no majority could take the new index files: {failure}")));
+                }
+            }
+        }
+        let rest = async { while results.recv().await.is_some() {} };
+        drop(tokio::time::timeout(started.elapsed().max(STRAGGLER_WAIT_MIN), rest).await);
+        Ok(())
+    }
+
+    /// Flushes all that was written before the call.
+    pub async fn flush_now(&self, replica: &Replica) -> Result<()> {
+        let (written, _) = replica.shard.view().sequences();
+        let lanes = self.upkeep.lanes(replica.shard.id());
+        let _turn = lanes.short.lock().await;
+        while replica.shard.view().sequences().1 < written && self.run_job(replica, Job::Flush).await? {}
+        Ok(())
+    }
+
+    /// Flushes, and then leaves each of a table's indexes as one run with no dead rows.
+    pub async fn compact_now(&self, replica: &Replica, table_id: i64) -> Result<()> {
+        self.flush_now(replica).await?;
+        let lanes = self.upkeep.lanes(replica.shard.id());
+        let _turn = lanes.long.lock().await;
+        let indexes: Vec<_> = replica.shard.view().state().levels().of_table(table_id).cloned().collect();
+        for job in indexes.iter().filter_map(|index| Job::compact_whole(index)) {
+            self.run_job(replica, job).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! The public gRPC services, as calls to a [`Member`].
+
+use std::sync::Arc;
+
+use concord_proto::v1::admin_server::Admin;
+use concord_proto::v1::rows_server::Rows;
+use concord_proto::v1::search_server::Search;
+use concord_proto::v1::*;
+use tonic::{Request, Response, Status};
+
+use super::Service;
+use crate::Result;
+use crate::deadline::Deadline;
+use crate::member::Member;
+
+impl Service {
+    async fn call<Q, R, F>(
+        &self,
+        request: Request<Q>,
+        run: impl FnOnce(Arc<Member>, Q, Deadline) -> F,
+    ) -> Result<Response<R>, Status>
+    where
+        F: Future<Output = Result<R>>,
+    {
+        let (member, deadline) = (self.0.serving()?, Deadline::of_request(request.metadata()));
+        Ok(Response::new(self.0.lifetime.serve(run(member, request.into_inner(), deadline)).await?))
+    }
+}
+
+/// Implements a service by calling, for each method, an expression of the member, the request and the deadline.
+macro_rules! service {
+    ($service:ident, |$member:ident, $request:ident, $deadline:ident| {
+        $($method:ident($input:ty) -> $output:ty = $body:expr;)*
+    } $($more:tt)*) => {
+        #[tonic::async_trait]
+        impl $service for Service {
+            $(async fn $method(&self, request: Request<$input>) -> Result<Response<$output>, Status> {
+                #[allow(unused_variables)]
+                let run = |$member: Arc<Member>, $request: $input, $deadline: Deadline| async move { $body.await };
+                self.call(request, run).await
+            })*
+            $($more)*
+        }
+    };
+}
+
+async fn done(work: impl Future<Output = Result<()>>) -> Result<Done> {
+    work.await.map(|()| Done {})
+}
+
+service!(Rows, |member, request, deadline| {
+    write(WriteRequest) -> WriteResponse = member.write(request, deadline);
+    get(GetRequest) -> GetResponse = member.get(request, deadline);
+    scan(ScanRequest) -> ScanResponse = member.scan(request, deadline);
+});
+
+service!(Search, |member, request, deadline| {
+    search(SearchRequest) -> SearchResponse = member.search(request, deadline);
+    query(QueryRequest) -> SearchResponse = member.query(request, deadline);
+});
+
+service!(Admin, |member, request, deadline| {
+    get_cluster_status(ClusterStatusRequest) -> ClusterStatus = member.cluster_status(deadline);
+    upgrade_cluster(UpgradeClusterRequest) -> ClusterStatus = member.upgrade(deadline);
+    configure_cluster(ClusterSettings) -> ClusterStatus = member.configure(request, deadline);
+    remove_node(RemoveNodeRequest) -> Done = done(member.remove_node(request.node, deadline));
+    verify_cluster(VerifyClusterRequest) -> Verification = member.verify(deadline);
+
+    split_shard(SplitShardRequest) -> Done = done(member.split_shard(request, deadline));
+    merge_shards(MergeShardsRequest) -> Done = done(member.merge_shards(request.left, request.right, deadline));
+    move_shard(MoveShardRequest) -> Done = done(member.move_shard(request, deadline));
+    transfer_leader(TransferLeaderRequest) -> Done = done(member.hand_over(request.shard, request.to, deadline));
+    prepare_load(PrepareLoadRequest) -> Done = done(member.prepare_load(request, deadline));
+    flush(TableRequest) -> Done = done(member.tidy(&request.table, false, deadline));
+    compact(TableRequest) -> Done = done(member.tidy(&request.table, true, deadline));
+
+    create_table(CreateTableRequest) -> TableSchema = member.create_table(request, deadline);
+    alter_table(AlterTableRequest) -> TableSchema = member.alter_table(request, deadline);
+    drop_table(TableRequest) -> Done = done(member.drop_table(request, deadline));
+    get_table(TableRequest) -> TableSchema = member.get_table(&request.table, deadline);
+    list_tables(ListTablesRequest) -> TableList = member.list_tables(deadline);
+    create_index(IndexSpec) -> IndexStatus = member.create_index(request, deadline);
+    alter_index(IndexSpec) -> IndexStatus = member.alter_index(request, deadline);
+    rebuild_index(IndexRequest) -> IndexStatus = member.rebuild_index(request, deadline);
+    drop_index(IndexRequest) -> Done = done(member.drop_index(request, deadline));
+    get_index(IndexRequest) -> IndexStatus = member.get_index(&request.table, &request.index, deadline);
+}
+    async fn init_cluster(&self, request: Request<InitClusterRequest>) -> Result<Response<ClusterStatus>, Status> {
+        // A caller that hangs up must not leave the founding half done.
+        let core = self.0.clone();
+        tokio::spawn(async move { core.found_cluster().await }).await.map_err(crate::Error::from)??;
+        let deadline = Deadline::of_request(request.metadata()).within(crate::deadline::PATIENCE);
+        let status = deadline.retry(|| async { self.0.serving()?.cluster_status(deadline).await }).await;
+        Ok(Response::new(status.map_err(crate::Error::unknown)?))
+    }
+);

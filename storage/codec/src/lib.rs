@@ -1,0 +1,22 @@
+//! Keys, rows and their JSON form. This crate knows nothing of storage, search or async code.
+//!
+//! A [`Table`] checks a user's row against a schema, and turns it into a key that sorts as its
+//! values do and into cells that name their columns by id. Cells can be read without a schema,
+//! so adding or dropping a column rewrites no row.
+
+pub mod cells;
+mod error;
+pub mod json;
+pub mod key;
+mod table;
+mod timestamp;
+pub mod version;
+
+pub use error::{Corrupt, RowError};
+pub use key::KeyRange;
+pub use table::{EncodedRow, Table};
+
+/// The most bytes in one encoded row.
+pub const ROW_BYTES_MAX: usize = 8 << 20;
+/// The most bytes in the encoded values of one key.
+pub const KEY_BYTES_MAX: usize = 4096;

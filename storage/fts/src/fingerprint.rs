@@ -1,0 +1,75 @@
+//! A sum that is the same for a set of rows and for any parts that index exactly those rows.
+
+use std::hash::BuildHasher;
+
+use concord_codec::Corrupt;
+use concord_codec::cells::{self, Cell};
+use foldhash::quality::FixedState;
+use tantivy::schema::IndexRecordOption;
+
+use crate::{FileError, Parser, Part, TrackedFtsIndexMeta};
+
+/// Covers each row's key, the length of each column, and each token's occurrences there. It is
+/// only for comparing within one process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Fingerprint {
+    pub rows: u64,
+    sum: u64,
+}
+
+fn hash(bytes: &[u8], salt: usize) -> u64 {
+    FixedState::default().hash_one((bytes, salt)) | 1
+}
+
+impl Fingerprint {
+    fn add(&mut self, key_hash: u64, token_hash: u64, times: u32) {
+        self.sum = self.sum.wrapping_add(key_hash.wrapping_mul(token_hash).wrapping_mul(times.into()));
+    }
+
+    pub fn add_row(
+        &mut self,
+        meta: &TrackedFtsIndexMeta,
+        parser: Parser,
+        key: &[u8],
+        row: &[u8],
+    ) -> Result<(), Corrupt> {
+        let key_hash = hash(key, 0);
+        self.rows += 1;
+        self.add(key_hash, 1, 1);
+        cells::for_each(row, |col_id, cell| {
+            if let (Some(position), Cell::Text(text)) = (meta.position(col_id), cell) {
+                // No token is empty, so the empty one stands for the column's length.
+                let length = hash(b"", position);
+                parser.tokenize(text, |token| self.add(key_hash, hash(token, position).wrapping_add(length), 1));
+            }
+        })
+    }
+
+    pub fn add_part(&mut self, part: &Part) -> Result<(), FileError> {
+        let segment = &part.segment;
+        // 0 for a dead document, which then adds nothing.
+        let mut key_hashes = vec![0; segment.documents() as usize];
+        for doc in part.live_docs() {
+            let key_hash = hash(&segment.keys.key(doc), 0);
+            key_hashes[doc as usize] = key_hash;
+            self.rows += 1;
+            self.add(key_hash, 1, 1);
+            (0..segment.columns.len())
+                .for_each(|position| self.add(key_hash, hash(b"", position), segment.lengths.get(doc, position)));
+        }
+        for (position, column) in segment.columns.iter().enumerate() {
+            let mut terms = column.terms().stream()?;
+            while let Some((token, info)) = terms.next() {
+                let token_hash = hash(token, position);
+                let mut block = column.read_block_postings_from_terminfo(info, IndexRecordOption::WithFreqs)?;
+                while !block.docs().is_empty() {
+                    for (&doc, &times) in block.docs().iter().zip(block.freqs()) {
+                        self.add(key_hashes[doc as usize], token_hash, times);
+                    }
+                    block.advance();
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,146 @@
+//! Upper bounds of a query's score in each window of a segment, from the bounds that its tokens'
+//! summaries hold. Every step rounds up, so no real score is above its window's bound.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use concord_proto::v1::MatchMode;
+
+use crate::query::DISTINCT_TOKENS_MAX;
+use crate::segment::summary::BOUND_STEPS;
+use crate::{Scorer, Segment};
+
+/// Covers the rounding of floats, which is some million times smaller.
+pub(super) const MARGIN: f64 = 1.0 + 1e-9;
+
+/// The summed bounds are scaled to end here, which leaves each token room to round up in an `i16`.
+const STEPS: f64 = (i16::MAX as usize - 4 * DISTINCT_TOKENS_MAX - 256) as f64;
+/// Windows are passed over in blocks of this many.
+const BLOCK_WINDOWS: usize = 32;
+
+/// Turns a saturation that a summary stored into a bound for this query.
+///
+/// A stored saturation is `x / (1 + x)`, where `x` is frequency over damping. Weights and another
+/// average length multiply `x` by at most `growth`, which gives a concave curve of the stored
+/// value. Its tangent lies above it, and is cheap to apply to a whole array.
+#[derive(Clone, Copy)]
+pub(super) struct Widening {
+    growth: f64,
+    base: f64,
+    slope: f64,
+}
+
+impl Widening {
+    /// Where the tangent touches: about the saturation of a good hit.
+    const TOUCH: f64 = 0.75;
+
+    pub fn new(scorer: &Scorer, segment: &Segment) -> Self {
+        if !scorer.query.searches_every_column {
+            // A row can be any amount shorter in the searched columns, so only absence carries over.
+            return Self { growth: f64::INFINITY, base: 1.0, slope: 0.0 };
+        }
+        let weights = || scorer.query.columns.iter().map(|column| column.weight);
+        let (lightest, heaviest) = (weights().fold(f64::MAX, f64::min), weights().fold(0.0, f64::max));
+        let growth = heaviest * (scorer.average_length / (lightest * segment.lengths.average())).max(1.0);
+        // Below 1 the curve is convex, and its tangent no bound.
+        let growth = growth.max(1.0);
+        let divisor = 1.0 + (growth - 1.0) * Self::TOUCH;
+        let slope = growth / (divisor * divisor);
+        Self { growth, base: (growth / divisor - slope) * Self::TOUCH, slope }
+    }
+
+    pub fn apply(&self, stored: f64) -> f64 {
+        if stored == 0.0 { 0.0 } else { MARGIN * stored / (stored + (1.0 - stored).max(0.0) / self.growth) }
+    }
+}
+
+/// What one token can add to a score in each window.
+pub(super) struct TokenBounds<'s> {
+    stored: Cow<'s, [u8]>,
+    base: f64,
+    step: f64,
+}
+
+impl<'s> TokenBounds<'s> {
+    /// `ceiling` is the token's score at a saturation of 1.
+    pub fn new(stored: Cow<'s, [u8]>, ceiling: f64, widening: Widening) -> Self {
+        Self { stored, base: MARGIN * ceiling * widening.base, step: MARGIN * ceiling * widening.slope / BOUND_STEPS }
+    }
+
+    #[inline]
+    pub fn at(&self, window: usize) -> f64 {
+        match self.stored[window] {
+            0 => 0.0,
+            stored => self.base + self.step * f64::from(stored),
+        }
+    }
+}
+
+/// The bound of the whole query in each window, as small integers that the processor adds and
+/// compares many at a time. 0 marks a window without a match.
+pub(super) struct WindowBounds {
+    first_window: usize,
+    sums: Vec<i16>,
+    /// The highest sum in each block.
+    peaks: Vec<i16>,
+    steps_per_score: f64,
+}
+
+impl WindowBounds {
+    pub fn new<'t>(
+        tokens: impl Iterator<Item = &'t TokenBounds<'t>> + Clone,
+        windows: Range<usize>,
+        mode: MatchMode,
+    ) -> Self {
+        let steps_per_score = STEPS / tokens.clone().map(|token| token.base + token.step * BOUND_STEPS).sum::<f64>();
+        let mut sums = vec![0i16; windows.len().next_multiple_of(BLOCK_WINDOWS)];
+        for (place, token) in tokens.enumerate() {
+            let base = (token.base * steps_per_score) as i16 + 2;
+            let step = (token.step * steps_per_score * 256.0) as u16 + 1;
+            let steps = |stored: u8| base + ((u32::from(u16::from(stored) << 8) * u32::from(step)) >> 16) as i16;
+            let pairs = sums.iter_mut().zip(&token.stored[windows.clone()]);
+            if mode == MatchMode::All && place > 0 {
+                pairs.for_each(|(sum, &stored)| {
+                    *sum = if (stored == 0) | (*sum == 0) { 0 } else { *sum + steps(stored) }
+                });
+            } else {
+                pairs.for_each(|(sum, &stored)| *sum += if stored == 0 { 0 } else { steps(stored) });
+            }
+        }
+        let blocks = sums.as_chunks::<BLOCK_WINDOWS>().0;
+        let peaks = blocks.iter().map(|block| block.iter().fold(0, |peak, &sum| sum.max(peak))).collect();
+        Self { first_window: windows.start, sums, peaks, steps_per_score }
+    }
+
+    /// The lowest sum of a window that may hold a hit with this score.
+    #[inline]
+    pub fn needed_for(&self, score: f64) -> i16 {
+        ((score * self.steps_per_score) as i16).max(1)
+    }
+
+    /// A sum that about `windows` of the best windows reach, or 0 if it takes them all.
+    pub fn reached_by(&self, windows: usize) -> i16 {
+        if windows >= self.peaks.len() {
+            return 0;
+        }
+        *self.peaks.clone().select_nth_unstable_by(windows, |a, b| b.cmp(a)).1
+    }
+
+    /// Calls `visit` in order for the windows with sums from `lowest` to `highest`. It returns the
+    /// sum that windows need from then on.
+    #[inline]
+    pub fn for_each_between(&self, mut lowest: i16, highest: i16, mut visit: impl FnMut(usize) -> i16) {
+        for (number, (block, &peak)) in self.sums.as_chunks::<BLOCK_WINDOWS>().0.iter().zip(&self.peaks).enumerate() {
+            if peak < lowest {
+                continue;
+            }
+            let wanted =
+                |mask, (place, &sum): (usize, &i16)| mask | u32::from((sum >= lowest) & (sum <= highest)) << place;
+            for place in crate::segment::set_bits(block.iter().enumerate().fold(0, wanted).into()) {
+                if block[place % BLOCK_WINDOWS] >= lowest {
+                    lowest = lowest.max(visit(self.first_window + number * BLOCK_WINDOWS + place));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! One token of a query in one segment: its summary, its postings, and its count of live rows.
+
+use std::sync::OnceLock;
+
+use tantivy::directory::OwnedBytes;
+use tantivy::schema::IndexRecordOption;
+
+use crate::segment::summary::{self, Summary};
+use crate::segment::{TermInfos, TokenCursor};
+use crate::{FileError, Part, Query, Segment};
+
+pub(super) struct Token {
+    pub summary: Summary,
+    /// Looked up when first needed: the summary alone answers many searches.
+    infos: OnceLock<TermInfos>,
+}
+
+impl Token {
+    pub fn look_up(segment: &Segment, text: &[u8]) -> Result<Option<Self>, FileError> {
+        if let Some(summary) = segment.stored_summary(text)? {
+            return Ok(Some(Self { summary, infos: OnceLock::new() }));
+        }
+        let infos = segment.columns.look_up(text)?;
+        if infos.iter().all(Option::is_none) {
+            return Ok(None);
+        }
+        let mut encoded = Vec::with_capacity(256);
+        let documents = summary::write(&segment.columns, &segment.lengths, &infos, &mut encoded)?;
+        Ok(Some(Self { summary: Summary::open(OwnedBytes::new(encoded), documents)?, infos: infos.into() }))
+    }
+
+    /// A new cursor over the searched columns. `number` is the token's in the query.
+    pub fn cursor(
+        &self,
+        segment: &Segment,
+        query: &Query,
+        number: usize,
+        record: IndexRecordOption,
+    ) -> Result<TokenCursor, FileError> {
+        let infos = match self.infos.get() {
+            Some(infos) => infos,
+            None => {
+                let found = segment.columns.look_up(&query.tokens[number])?;
+                self.infos.get_or_init(|| found)
+            }
+        };
+        Ok(segment.columns.cursor(infos, query.columns.iter().map(|column| column.position), record)?)
+    }
+
+    /// The live documents that have the token in a searched column.
+    pub fn live_documents(&self, part: &Part, query: &Query, number: usize) -> Result<u32, FileError> {
+        let summary_fits = query.searches_every_column && part.is_whole_segment();
+        if summary_fits && !part.has_dead() {
+            return Ok(self.summary.documents);
+        }
+        let columns = query.columns.iter().fold(0, |bits, column| bits | 1 << column.position);
+        let key = (query.tokens[number].clone(), columns);
+        let earlier = part.earlier_count(&key);
+        if let Some((count, [])) = earlier {
+            return Ok(count);
+        }
+        let mut cursor = self.cursor(&part.segment, query, number, IndexRecordOption::Basic)?;
+        let count = match earlier {
+            Some((count, deaths)) => count - count_among(&mut cursor, deaths),
+            None if summary_fits => self.summary.documents - self.count_dead(part, &mut cursor),
+            None => count_live(part, &mut cursor),
+        };
+        part.remember_count(key, count);
+        Ok(count)
+    }
+
+    fn count_dead(&self, part: &Part, cursor: &mut TokenCursor) -> u32 {
+        let bounds = self.summary.bounds(part.segment.windows());
+        let windows = (0..bounds.len()).filter(|&window| bounds[window] != 0 && part.dead_in(window) != 0);
+        windows.map(|window| (cursor.mask(window) & part.dead_in(window)).count_ones()).sum()
+    }
+}
+
+fn count_among(cursor: &mut TokenCursor, docs: &[u32]) -> u32 {
+    let mut docs = docs.to_vec();
+    docs.sort_unstable();
+    let has_token = |&doc: &u32| {
+        let mut found = false;
+        cursor.for_each_at(doc, |_, _| found = true);
+        found
+    };
+    docs.into_iter().filter(has_token).count() as u32
+}
+
+fn count_live(part: &Part, cursor: &mut TokenCursor) -> u32 {
+    let mut count = 0;
+    cursor.skip_to(part.windows().start);
+    while let Some(window) = cursor.next_window().filter(|window| part.windows().contains(window)) {
+        count += (cursor.mask(window) & !part.dead_in(window)).count_ones();
+    }
+    count
+}

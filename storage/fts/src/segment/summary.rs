@@ -1,0 +1,145 @@
+//! What a search needs to know of a token before it reads the postings: its best documents, and
+//! for each window an upper bound of its saturation there. Both are taken over all columns, at
+//! weight 1 and the segment's own average length; a search widens them for its statistics.
+//!
+//! Stored as: whether the bounds are dense (1 byte); a bound for the documents that are not among
+//! the best (`f32`); the byte length of the best documents (`u16`); for each of them, varints of
+//! its id and its occurrences in each column; and the bounds. Dense bounds are a byte for each
+//! window. Sparse ones are pairs of the distance from the window before, and the byte.
+
+use std::borrow::Cow;
+use std::io;
+
+use prost::encoding::{decode_varint, encode_varint};
+use smallvec::{SmallVec, smallvec};
+use tantivy::directory::OwnedBytes;
+use tantivy::schema::IndexRecordOption;
+
+use super::{Columns, Lengths, TermInfos, WINDOW_DOCS, set_bits};
+use crate::score::{damping, saturation};
+use crate::{FileError, TopHits};
+
+/// Summaries are stored for tokens with this many postings. A rarer token's is made when needed.
+pub(crate) const STORED_POSTINGS_MIN: u32 = 64;
+/// The usual ten hits, with room for ties and deletes.
+const BEST_DOCUMENTS: usize = 16;
+/// A bound of `n` says that no saturation in the window is above `n / BOUND_STEPS`. 0 is absence.
+pub(crate) const BOUND_STEPS: f64 = 255.0;
+const HEADER_BYTES: usize = 7;
+
+pub(crate) struct Summary {
+    /// The documents that have the token in any column, dead ones too.
+    pub documents: u32,
+    /// No document but the best has a higher saturation. 0 if there are no others.
+    pub rest_bound: f64,
+    dense: bool,
+    bounds_at: usize,
+    bytes: OwnedBytes,
+}
+
+impl Summary {
+    pub fn open(bytes: OwnedBytes, documents: u32) -> Result<Self, FileError> {
+        let damaged = || FileError::Damaged("a summary is cut short");
+        let &[dense, r0, r1, r2, r3, b0, b1] = bytes.first_chunk::<HEADER_BYTES>().ok_or_else(damaged)?;
+        let bounds_at = HEADER_BYTES + usize::from(u16::from_le_bytes([b0, b1]));
+        if bounds_at > bytes.len() {
+            return Err(damaged());
+        }
+        let rest_bound = f32::from_le_bytes([r0, r1, r2, r3]).into();
+        Ok(Self { documents, rest_bound, dense: dense != 0, bounds_at, bytes })
+    }
+
+    /// Calls `visit` with each of the best documents and its occurrences in each column.
+    pub fn for_each_best(&self, columns: usize, mut visit: impl FnMut(u32, &[u32])) {
+        let mut encoded = &self.bytes[HEADER_BYTES..self.bounds_at];
+        let mut occurrences: SmallVec<[u32; 4]> = smallvec![0; columns];
+        while !encoded.is_empty() {
+            let mut next = || decode_varint(&mut encoded).unwrap_or_default() as u32;
+            let doc = next();
+            occurrences.fill_with(next);
+            visit(doc, &occurrences);
+        }
+    }
+
+    /// A bound for each of the segment's windows.
+    pub fn bounds(&self, windows: usize) -> Cow<'_, [u8]> {
+        let encoded = &self.bytes[self.bounds_at..];
+        if self.dense {
+            return Cow::Borrowed(encoded);
+        }
+        let (mut bounds, mut window) = (vec![0; windows], 0);
+        for &[distance, bound] in encoded.as_chunks().0 {
+            window += usize::from(distance);
+            bounds[window] = bound;
+        }
+        Cow::Owned(bounds)
+    }
+}
+
+/// Reads a token's postings, appends its summary to `output`, and returns its number of documents.
+pub(crate) fn write(columns: &Columns, lengths: &Lengths, infos: &TermInfos, output: &mut Vec<u8>) -> io::Result<u32> {
+    let width = columns.len();
+    let average_length = lengths.average();
+    let mut cursor = columns.cursor(infos, 0..width, IndexRecordOption::WithFreqs)?;
+    // One more than is kept, as the bound of the rest.
+    let mut best = TopHits::<(u32, SmallVec<[u32; 2]>)>::new(BEST_DOCUMENTS + 1);
+    let mut occurrences: SmallVec<[u32; 128]> = smallvec![0; WINDOW_DOCS as usize * width];
+    let mut bounds: Vec<(usize, u8)> = Vec::new();
+    let mut documents = 0;
+
+    while let Some(window) = cursor.next_window() {
+        let (mut mask, mut highest) = (0u64, 0f64);
+        cursor.for_each_in(window, |place, position, count| {
+            occurrences[place * width + position] = count;
+            mask |= 1 << place;
+        });
+        for place in set_bits(mask) {
+            let doc = window as u32 * WINDOW_DOCS + place as u32;
+            let counts = &mut occurrences[place * width..][..width];
+            let frequency = counts.iter().sum::<u32>();
+            let share = saturation(frequency.into(), damping(lengths.total(doc).into(), average_length));
+            highest = highest.max(share);
+            best.offer(share, || (doc, SmallVec::from_slice(counts)));
+            counts.iter_mut().for_each(|count| *count = 0);
+        }
+        documents += mask.count_ones();
+        bounds.push((window, ((highest * BOUND_STEPS) as u8).saturating_add(1)));
+    }
+
+    let best = best.into_sorted();
+    let windows = lengths.documents().div_ceil(WINDOW_DOCS) as usize;
+    let dense = bounds.len() > windows / 4;
+    let start = output.len();
+    output.push(dense.into());
+    output.extend(best.get(BEST_DOCUMENTS).map_or(0.0, |next| (next.score as f32).next_up()).to_le_bytes());
+    output.extend([0, 0]);
+    for (doc, counts) in best.iter().take(BEST_DOCUMENTS).map(|hit| &hit.key) {
+        [doc].into_iter().chain(counts).for_each(|&number| encode_varint(number.into(), output));
+    }
+    let best_bytes = (output.len() - start - HEADER_BYTES) as u16;
+    output[start + HEADER_BYTES - 2..][..2].copy_from_slice(&best_bytes.to_le_bytes());
+    if dense {
+        write_dense(&bounds, windows, output)
+    } else {
+        write_sparse(&bounds, output)
+    }
+    Ok(documents)
+}
+
+fn write_dense(bounds: &[(usize, u8)], windows: usize, output: &mut Vec<u8>) {
+    let start = output.len();
+    output.resize(start + windows, 0);
+    bounds.iter().for_each(|&(window, bound)| output[start + window] = bound);
+}
+
+fn write_sparse(bounds: &[(usize, u8)], output: &mut Vec<u8>) {
+    let mut last = 0;
+    for &(window, bound) in bounds {
+        while window - last > usize::from(u8::MAX) {
+            output.extend([u8::MAX, 0]);
+            last += usize::from(u8::MAX);
+        }
+        output.extend([(window - last) as u8, bound]);
+        last = window;
+    }
+}

@@ -1,0 +1,153 @@
+//! Puts, deletes, their conditions and their versions.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use concord_codec::{Corrupt, cells};
+use concord_proto::internal::row_write::Condition;
+use concord_proto::internal::{ExpireTombstones, Refusal, RowWrite, Write};
+use concord_proto::v1::{WriteOutcome, WriteResult};
+use prost::Message;
+use rocksdb::WriteBatch;
+
+use super::{Change, Stop};
+use crate::Fault;
+use crate::delta::{DeltaBatch, DeltaRow, mark_key};
+use crate::store::Family;
+
+/// What a delete is taken to change, when deciding whether a shard should be measured again.
+const DELETED_BYTES_GUESS: u64 = 1024;
+
+/// What a key holds. A row outranks a tombstone, so a put need not remove one.
+#[derive(Clone, Copy)]
+enum Found {
+    Row(u64),
+    Tombstone(u64),
+    Nothing,
+}
+
+pub(crate) fn tombstone_version(stored: &[u8]) -> Result<u64, Corrupt> {
+    stored.try_into().map(u64::from_le_bytes).map_err(|_| Corrupt("tombstone"))
+}
+
+impl Change<'_> {
+    pub(super) fn write_rows(&mut self, write: Write) -> Result<(), Stop> {
+        let (state, engine) = (&self.before.state, self.before.engine());
+        state.check_epoch(write.epoch)?;
+        state.check_table(write.table_id, write.schema_version)?;
+        let range = state.table_range(write.table_id);
+        if !write.rows.iter().all(|row| range.contains(&row.key)) {
+            return Err(Refusal::invalid("a key lies outside the table's range in this shard").into());
+        }
+
+        // Plain puts read nothing. Other writes must see the earlier ones of their own batch.
+        let reads = |row: &RowWrite| row.condition.is_some() || row.cells.is_none();
+        let mut earlier: Option<HashMap<Bytes, Found>> = write.rows.iter().any(reads).then(HashMap::new);
+        let bytes = write.rows.iter().map(|row| 2 * row.key.len() + row.cells.as_ref().map_or(0, Bytes::len) + 32);
+        self.batch = WriteBatch::with_capacity_bytes(bytes.sum::<usize>() + 256);
+        let (rows, tombstones) = (engine.family(Family::Rows), engine.family(Family::Tombstones));
+        let (mut changed, mut stored) = (Vec::with_capacity(write.rows.len()), Vec::new());
+
+        for row in write.rows {
+            let found = match earlier.as_ref().filter(|_| reads(&row)) {
+                Some(earlier) => earlier.get(&row.key).map_or_else(|| self.find(&row.key), |&found| Ok(found))?,
+                None => Found::Nothing,
+            };
+            let version = match self.next_version(row.condition, found, write.clock) {
+                Ok(version) => version,
+                Err(current) => {
+                    self.report(WriteOutcome::ConditionFailed, current);
+                    continue;
+                }
+            };
+            let (outcome, now) = if let Some(row_cells) = &row.cells {
+                stored.clear();
+                cells::push_stored(&mut stored, version, row_cells);
+                self.batch.put_cf(rows, &row.key, &stored);
+                (WriteOutcome::Written, Found::Row(version))
+            } else {
+                self.batch.delete_cf(rows, &row.key);
+                self.batch.put_cf(tombstones, &row.key, version.to_le_bytes());
+                let outcome = if let Found::Row(_) = found { WriteOutcome::Deleted } else { WriteOutcome::Absent };
+                (outcome, Found::Tombstone(version))
+            };
+            self.report(outcome, version);
+            let written = row.cells.as_ref().map(|cells| (row.key.len() + cells.len()) as u64);
+            self.progress.estimated_bytes += written.unwrap_or(0);
+            self.progress.unmeasured_bytes += written.unwrap_or(DELETED_BYTES_GUESS);
+            if let Some(earlier) = &mut earlier {
+                earlier.insert(row.key.clone(), now);
+            }
+            if outcome != WriteOutcome::Absent {
+                changed.push(DeltaRow { key: row.key, cells: row.cells });
+            }
+        }
+        self.mark(write.table_id, changed);
+        Ok(())
+    }
+
+    /// The version that a write gets or, if its condition fails, the version that it found.
+    fn next_version(&mut self, condition: Option<Condition>, found: Found, clock: u64) -> Result<u64, u64> {
+        let (row_version, any_version) = match found {
+            Found::Row(version) => (version, version),
+            Found::Tombstone(version) => (0, version),
+            Found::Nothing => (0, 0),
+        };
+        let version = match condition {
+            Some(Condition::IfVersion(expected)) if expected != row_version => return Err(row_version),
+            Some(Condition::SourceVersion(source)) if source <= any_version => return Err(any_version),
+            Some(Condition::SourceVersion(source)) => source,
+            _ => clock.max(self.progress.high_water_version.saturating_add(1)),
+        };
+        self.progress.high_water_version = self.progress.high_water_version.max(version);
+        Ok(version)
+    }
+
+    fn report(&mut self, outcome: WriteOutcome, version: u64) {
+        self.outcome.results.push(WriteResult { outcome: outcome.into(), version });
+    }
+
+    fn find(&self, key: &[u8]) -> Result<Found, Fault> {
+        Ok(match self.before.with_row(key, |version, _| version)? {
+            Some(version) => Found::Row(version),
+            None => self.tombstone(key)?.map_or(Found::Nothing, Found::Tombstone),
+        })
+    }
+
+    fn tombstone(&self, key: &[u8]) -> Result<Option<u64>, Fault> {
+        let engine = self.before.engine();
+        Ok(engine
+            .db
+            .get_pinned_cf(engine.family(Family::Tombstones), key)?
+            .as_deref()
+            .map(tombstone_version)
+            .transpose()?)
+    }
+
+    /// Puts changed rows into the delta.
+    fn mark(&mut self, table_id: i64, rows: Vec<DeltaRow>) {
+        // A table with no index needs no marks, as an index's build reads the rows. But while the
+        // delta has anything, it may have an older version of these rows, which must not be the last.
+        let state = &self.before.state;
+        let wanted =
+            state.levels.of_table(table_id).next().is_some() || self.progress.sequence > state.flushed_sequence;
+        if wanted && !rows.is_empty() {
+            self.progress.sequence += 1;
+            let batch = DeltaBatch::new(self.progress.sequence, table_id, rows);
+            let marks = self.before.engine().family(Family::Marks);
+            self.batch.put_cf(marks, mark_key(self.shard_id, batch.sequence), batch.mark().encode_to_vec());
+            self.delta = Some(batch);
+        }
+    }
+
+    pub(super) fn expire_tombstones(&mut self, expiry: &ExpireTombstones) -> Result<(), Stop> {
+        self.before.state.check_epoch(self.before.state.descriptor.epoch)?;
+        let range = self.before.state.range();
+        for key in expiry.keys.iter().filter(|key| range.contains(key)) {
+            if self.tombstone(key)?.is_some_and(|version| version < expiry.below_version) {
+                self.batch.delete_cf(self.before.engine().family(Family::Tombstones), key);
+            }
+        }
+        Ok(())
+    }
+}

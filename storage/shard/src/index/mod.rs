@@ -1,0 +1,217 @@
+//! An index as one view sees it: its files and its delta, as parts in which every replaced row is dead.
+//!
+//! Nothing here is replicated, and apply does none of it. The first search after a change brings
+//! the parts of the search before up to date, so a shard that nobody searches pays nothing.
+
+mod memory;
+
+use std::sync::Arc;
+
+use concord_codec::KeyRange;
+use concord_fts::{IndexKey, Part};
+use concord_proto::internal::FileReference;
+
+use self::memory::MemoryParts;
+use crate::delta::{DeltaBatch, DeltaRow, newest_rows};
+use crate::levels::bounds_of;
+use crate::{FileStore, ReadError, Shard, ShardState, ShardView, TrackedIndex};
+
+/// Every live row of a table in a shard, each in exactly one of three places.
+pub(crate) struct IndexView {
+    pub tracked: Arc<TrackedIndex>,
+    /// Largest first, as those raise a search's floor the most.
+    pub parts: Vec<Arc<Part>>,
+    /// The newest few rows.
+    pub unindexed: Vec<DeltaRow>,
+    /// Rows here are read from RocksDB.
+    pub unbuilt: KeyRange,
+    /// The view that this belongs to: its lineage, its newest mark and its newest flushed one.
+    stamp: (u64, (u64, u64)),
+}
+
+impl IndexView {
+    fn fits(&self, view: &ShardView, tracked: &Arc<TrackedIndex>) -> bool {
+        self.stamp == (view.lineage, view.sequences()) && Arc::ptr_eq(&self.tracked, tracked)
+    }
+}
+
+/// A view of a shard, with one index ready to search in it.
+#[derive(Clone)]
+pub struct PinnedIndex {
+    pub(crate) view: Arc<ShardView>,
+    pub(crate) index: Arc<IndexView>,
+}
+
+impl PinnedIndex {
+    pub fn view(&self) -> &Arc<ShardView> {
+        &self.view
+    }
+}
+
+impl Shard {
+    /// Pins the newest view. This may open files and index the delta.
+    pub fn pin_index(&self, key: IndexKey) -> Result<PinnedIndex, ReadError> {
+        if !self.view().state.levels.has_tracked_index(key) {
+            return Err(ReadError::NotTracked(key));
+        }
+        let cache = self.indexes.lock().entry(key).or_default().clone();
+        // The view is taken under this lock, so the cache never has to go back in time.
+        let mut cache = cache.lock();
+        if let Some(pinned) = cache.pin_if_current(self.view(), key) {
+            return Ok(pinned);
+        }
+        let (view, batches) = self.view_with_delta(0);
+        let tracked = view.state.levels.get(key).ok_or(ReadError::NotTracked(key))?;
+        match cache.advance(&view, tracked, &batches) {
+            Ok(index) => Ok(PinnedIndex { view, index }),
+            Err(error) => {
+                *cache = IndexCache::default();
+                Err(error)
+            }
+        }
+    }
+
+    /// Like [`Self::pin_index`], but only if that takes no work and no waiting.
+    pub fn try_pin_index(&self, key: IndexKey) -> Option<PinnedIndex> {
+        let cache = self.indexes.lock().get(&key)?.clone();
+        cache.try_lock()?.pin_if_current(self.view(), key)
+    }
+
+    /// Lets go of dropped indexes, replaced files and flushed rows, even if no search comes.
+    pub(crate) fn release_outdated_indexes(&self, state: &ShardState) {
+        self.indexes.lock().retain(|&key, cache| {
+            let Some(tracked) = state.levels.get(key) else { return false };
+            if let Some(mut cache) = cache.try_lock() {
+                cache.release_outdated(tracked, state.flushed_sequence);
+            }
+            true
+        });
+    }
+}
+
+/// One file reference, as the cache last saw it.
+struct FilePart {
+    file_id: u64,
+    part: Arc<Part>,
+}
+
+/// The parts of one index, kept from one search to the next.
+#[derive(Default)]
+pub(crate) struct IndexCache {
+    /// The lineage of the views, and the generation of the index, that the rest belongs to.
+    origin: (u64, u64),
+    /// Newest first.
+    files: Vec<FilePart>,
+    memory: MemoryParts,
+    /// Keys written up to this mark are dead in all older parts.
+    hidden_sequence: u64,
+    current: Option<Arc<IndexView>>,
+}
+
+impl IndexCache {
+    fn pin_if_current(&self, view: Arc<ShardView>, key: IndexKey) -> Option<PinnedIndex> {
+        let tracked = view.state.levels.get(key)?;
+        let index = self.current.clone().filter(|index| index.fits(&view, tracked))?;
+        Some(PinnedIndex { view, index })
+    }
+
+    fn release_outdated(&mut self, tracked: &Arc<TrackedIndex>, flushed_sequence: u64) {
+        self.current.take_if(|index| !Arc::ptr_eq(&index.tracked, tracked) || index.stamp.1.1 != flushed_sequence);
+        self.files.retain(|kept| tracked.references.iter().any(|reference| file_id(reference) == kept.file_id));
+        self.memory.forget_flushed(flushed_sequence);
+    }
+
+    /// `batches` are the view's whole delta.
+    fn advance(
+        &mut self,
+        view: &ShardView,
+        tracked: &Arc<TrackedIndex>,
+        batches: &[Arc<DeltaBatch>],
+    ) -> Result<Arc<IndexView>, ReadError> {
+        let origin = (view.lineage, tracked.generation);
+        if self.origin != origin {
+            *self = Self { origin, ..Self::default() };
+        }
+        // With no reader left, parts are then changed in place and not copied.
+        self.current = None;
+        let table_id = tracked.meta().key().table_id;
+        let (built, unbuilt) = tracked.divide(view.state.table_range(table_id));
+        let arrived = self.list_files(tracked, &built, &view.engine().files)?;
+
+        let written = newest_rows(
+            &batches[batches.partition_point(|batch| batch.sequence <= self.hidden_sequence)..],
+            table_id,
+            &built,
+        );
+        self.memory.forget_flushed(view.state.flushed_sequence);
+        let known_files = self.files.iter_mut().zip(&arrived).filter(|(_, arrived)| !**arrived);
+        for part in known_files.map(|(file, _)| &mut file.part).chain(self.memory.parts_mut()) {
+            part.hide_keys(written.iter().map(|row| &row.key[..]));
+        }
+        self.hidden_sequence = view.progress.sequence;
+
+        let unindexed = self.memory.catch_up(tracked, batches, &built, view.engine().settings.unindexed_rows_max)?;
+        self.hide_around_new_files(&arrived, &unindexed);
+
+        let files = self.files.iter().map(|file| &file.part);
+        let mut parts: Vec<_> = files.chain(self.memory.parts()).filter(|part| part.rows() > 0).cloned().collect();
+        parts.sort_by_key(|part| std::cmp::Reverse(part.rows()));
+        let stamp = (view.lineage, view.sequences());
+        let index = Arc::new(IndexView { tracked: tracked.clone(), parts, unindexed, unbuilt, stamp });
+        Ok(self.current.insert(index).clone())
+    }
+
+    /// Makes `files` follow the index's references, and says of each whether it is new.
+    fn list_files(
+        &mut self,
+        tracked: &TrackedIndex,
+        built: &KeyRange,
+        store: &FileStore,
+    ) -> Result<Vec<bool>, ReadError> {
+        let mut known = std::mem::take(&mut self.files);
+        let mut arrived = Vec::with_capacity(tracked.references.len());
+        for reference in &tracked.references {
+            let (file_id, range) = (file_id(reference), bounds_of(reference).intersection(built));
+            let kept = known.iter().position(|file| file.file_id == file_id && *file.part.range() == range);
+            arrived.push(kept.is_none());
+            self.files.push(match kept {
+                Some(position) => known.remove(position),
+                None => FilePart { file_id, part: open_part(store, tracked, reference, range)? },
+            });
+        }
+        Ok(arrived)
+    }
+
+    /// A new file hides what is older, and is hidden by what is newer.
+    fn hide_around_new_files(&mut self, arrived: &[bool], unindexed: &[DeltaRow]) {
+        if !arrived.contains(&true) {
+            return;
+        }
+        for older in 0..self.files.len() {
+            let (newer_files, rest) = self.files.split_at_mut(older);
+            let part = &mut rest[0].part;
+            for (newer, _) in newer_files.iter().zip(arrived).filter(|(_, new)| **new || arrived[older]) {
+                part.hide_under(&newer.part);
+            }
+            if arrived[older] {
+                self.memory.parts().for_each(|newer| part.hide_under(newer));
+                part.hide_keys(unindexed.iter().map(|row| &row.key[..]));
+            }
+        }
+    }
+}
+
+fn file_id(reference: &FileReference) -> u64 {
+    reference.file.map_or(0, |file| file.id)
+}
+
+/// A reference's documents in `range`, none of them hidden yet.
+pub(crate) fn open_part(
+    store: &FileStore,
+    tracked: &TrackedIndex,
+    reference: &FileReference,
+    range: KeyRange,
+) -> Result<Arc<Part>, ReadError> {
+    let segment = store.get(&reference.file.unwrap_or_default())?.segment(tracked.meta())?;
+    Ok(Arc::new(Part::new(Arc::new(segment), range)))
+}

@@ -1,0 +1,303 @@
+//! A node's replicated state: one RocksDB for all of its shards, and their index files.
+//!
+//! Writes go to RocksDB's write-ahead log unsynced, as the Raft log already has them. A crash may
+//! lose a suffix of them, so whoever forgets log entries or files calls [`Store::sync`] first.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use concord_codec::KeyRange;
+use concord_proto::internal::{Position, SchemaSet, ShardDescriptor, ShardMeta, ShardProgress};
+use parking_lot::{Mutex, RwLock};
+use prost::Message;
+use rocksdb::{
+    BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType, IteratorMode, LogLevel,
+    Options, WriteBatch,
+};
+
+use crate::delta::mark_range;
+use crate::shard::Writing;
+use crate::{Fault, FileStore, Settings, Shard, failpoint};
+
+/// RocksDB's column families.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Family {
+    /// Each shard's [`Record`]s, and the node's own.
+    Records,
+    Rows,
+    /// Row key to the version of its delete.
+    Tombstones,
+    /// Shard id and sequence number to a `DeltaMark`.
+    Marks,
+}
+
+impl Family {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Records => "default",
+            Self::Rows => "rows",
+            Self::Tombstones => "tombstones",
+            Self::Marks => "marks",
+        }
+    }
+}
+
+/// What the `Records` family holds for a shard.
+#[derive(Clone, Copy)]
+pub(crate) enum Record {
+    Meta = b'm' as isize,
+    Progress = b'p' as isize,
+    PendingInstall = b'i' as isize,
+    /// The highest replica id that was removed from this node.
+    Grave = b'g' as isize,
+}
+
+/// The grave of a shard that was merged away.
+pub(crate) const EVERY_REPLICA: u64 = u64::MAX;
+
+const SHARD_RECORDS: u8 = b's';
+const NODE_RECORDS: u8 = b'n';
+
+impl Record {
+    pub fn key(self, shard_id: u64) -> Vec<u8> {
+        [&[SHARD_RECORDS][..], &shard_id.to_be_bytes(), &[self as u8]].concat()
+    }
+}
+
+/// The database and the folders beside it.
+pub(crate) struct Engine {
+    pub db: DB,
+    pub files: Arc<FileStore>,
+    /// Snapshots that are being received.
+    pub staging: PathBuf,
+    pub settings: Settings,
+    /// Key ranges whose rows were dropped, and whose disk space is not yet free.
+    pub cleared: Mutex<Vec<KeyRange>>,
+    /// Last, so that it goes after the database has closed.
+    _lock: Box<dyn Send + Sync>,
+}
+
+/// For files that are written outside the database and then moved into it.
+pub(crate) static SST_OPTIONS: LazyLock<Options> = LazyLock::new(|| family_options(None));
+
+fn family_options(cache: Option<&Cache>) -> Options {
+    let mut table = BlockBasedOptions::default();
+    table.set_bloom_filter(10.0, false);
+    if let Some(cache) = cache {
+        table.set_block_cache(cache);
+    }
+    let mut options = Options::default();
+    options.set_block_based_table_factory(&table);
+    options.set_compression_type(DBCompressionType::Lz4);
+    options
+}
+
+impl Engine {
+    fn open(folder: &Path, settings: Settings, lock: Box<dyn Send + Sync>) -> Result<Self, Fault> {
+        let mut options = Options::default();
+        options.create_if_missing(true);
+        options.create_missing_column_families(true);
+        options.set_max_total_wal_size(256 << 20);
+        options.set_log_level(LogLevel::Warn);
+        options.set_keep_log_file_num(3);
+        let cache = Cache::new_lru_cache(settings.row_cache_bytes);
+        let families = [Family::Records, Family::Rows, Family::Tombstones, Family::Marks]
+            .map(|family| ColumnFamilyDescriptor::new(family.name(), family_options(Some(&cache))));
+        let staging = folder.join("staging");
+        fs::create_dir_all(&staging)?;
+        let db = DB::open_cf_descriptors(&options, folder.join("state"), families)?;
+        Ok(Self {
+            db,
+            files: FileStore::open(&folder.join("files"))?,
+            staging,
+            settings,
+            cleared: Default::default(),
+            _lock: lock,
+        })
+    }
+
+    pub fn family(&self, family: Family) -> &ColumnFamily {
+        self.db.cf_handle(family.name()).expect("every family is opened with the database")
+    }
+
+    pub fn record<M: Message + Default>(&self, record: Record, shard_id: u64) -> Result<Option<M>, Fault> {
+        Ok(self.db.get_pinned(record.key(shard_id))?.map(|bytes| M::decode(&bytes[..])).transpose()?)
+    }
+
+    fn shards_with(&self, record: Record) -> Result<Vec<u64>, Fault> {
+        let mut ids = Vec::new();
+        for entry in self.db.iterator(IteratorMode::Start) {
+            if let Ok([SHARD_RECORDS, id @ .., tag]) = <[u8; 10]>::try_from(&entry?.0[..])
+                && tag == record as u8
+            {
+                ids.push(u64::from_be_bytes(id));
+            }
+        }
+        Ok(ids)
+    }
+
+    /// Adds to `batch` the removal of every row and tombstone in `range`.
+    pub fn clear(&self, batch: &mut WriteBatch, range: &KeyRange) {
+        if !range.is_empty() {
+            for family in [Family::Rows, Family::Tombstones] {
+                batch.delete_range_cf(self.family(family), &range.start, &range.end);
+            }
+        }
+    }
+
+    pub fn clear_marks(&self, batch: &mut WriteBatch, shard_id: u64) {
+        let marks = mark_range(shard_id);
+        batch.delete_range_cf(self.family(Family::Marks), marks.start, marks.end);
+    }
+
+    /// Adds to `batch` the removal of a replica, but not of its rows.
+    pub fn bury(&self, batch: &mut WriteBatch, shard_id: u64, replica: u64) {
+        self.clear_marks(batch, shard_id);
+        batch.delete(Record::Meta.key(shard_id));
+        batch.delete(Record::Progress.key(shard_id));
+        batch.put(Record::Grave.key(shard_id), replica.encode_to_vec());
+    }
+
+    pub fn sync(&self) -> Result<(), Fault> {
+        Ok(self.db.flush_wal(true)?)
+    }
+}
+
+/// All of a node's shards.
+pub struct Store {
+    pub(crate) engine: Arc<Engine>,
+    /// Locked for writing while keys and files pass from one shard to another.
+    pub(crate) shards: RwLock<BTreeMap<u64, Arc<Shard>>>,
+    /// The key ranges of the snapshots that are being received.
+    pub(crate) claims: Mutex<BTreeMap<u64, KeyRange>>,
+}
+
+impl Store {
+    /// Opens or makes a store in `folder`, and finishes any snapshot install that a crash cut short.
+    /// `lock` is kept until the database has closed, which is when its last view is dropped.
+    pub fn open(folder: &Path, settings: Settings, lock: impl Send + Sync + 'static) -> Result<Self, Fault> {
+        let engine = Arc::new(Engine::open(folder, settings, Box::new(lock))?);
+        for id in engine.shards_with(Record::PendingInstall)? {
+            crate::snapshot::finish_install(&engine, id)?;
+        }
+        let open = |id| Ok::<_, Fault>((id, Arc::new(Shard::open(engine.clone(), id)?)));
+        let shards = engine.shards_with(Record::Meta)?.into_iter().map(open).collect::<Result<_, _>>()?;
+        for abandoned in fs::read_dir(&engine.staging)? {
+            fs::remove_dir_all(abandoned?.path())?;
+        }
+        Ok(Self { engine, shards: RwLock::new(shards), claims: Mutex::default() })
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.engine.settings
+    }
+
+    pub fn files(&self) -> &Arc<FileStore> {
+        &self.engine.files
+    }
+
+    pub fn shards(&self) -> Vec<Arc<Shard>> {
+        self.shards.read().values().cloned().collect()
+    }
+
+    /// The shard with this id, if the node has it or is receiving it.
+    pub fn find(&self, id: u64) -> Option<Arc<Shard>> {
+        self.shards.read().get(&id).cloned()
+    }
+
+    /// Removes a replica and its rows, durably, and remembers that. It must apply nothing more.
+    pub fn remove(&self, id: u64, replica: u64) -> Result<(), Fault> {
+        if let Some(shard) = self.find(id) {
+            let mut writing = shard.writing.lock();
+            if std::mem::replace(&mut *writing, Writing::Retired) == Writing::Open {
+                let (mut batch, range) = (WriteBatch::default(), shard.view().state.range());
+                self.engine.clear(&mut batch, &range);
+                self.engine.bury(&mut batch, id, replica);
+                self.engine.db.write(batch)?;
+                failpoint("replica-removed");
+                self.shards.write().remove(&id);
+                self.engine.cleared.lock().push(range);
+            }
+        }
+        self.sync()
+    }
+
+    /// Whether this replica, or a later one of its shard, was removed from the node.
+    pub fn was_removed(&self, id: u64, replica: u64) -> Result<bool, Fault> {
+        Ok(self.engine.record::<u64>(Record::Grave, id)?.is_some_and(|removed| replica <= removed))
+    }
+
+    /// The shard with this id. If the node has none, it is an empty one that waits for a snapshot.
+    pub fn shard(&self, id: u64) -> Result<Arc<Shard>, Fault> {
+        let mut shards = self.shards.write();
+        if let Some(shard) = shards.get(&id) {
+            return Ok(shard.clone());
+        }
+        let shard = Arc::new(Shard::open(self.engine.clone(), id)?);
+        shards.insert(id, shard.clone());
+        Ok(shard)
+    }
+
+    /// Makes the first replica of a cluster's first shard.
+    pub fn found_shard(&self, descriptor: ShardDescriptor, position: Position) -> Result<Arc<Shard>, Fault> {
+        let id = descriptor.id;
+        let meta =
+            ShardMeta { descriptor: Some(descriptor), schemas: Some(SchemaSet::default()), ..ShardMeta::default() };
+        let progress = ShardProgress { position: Some(position), ..ShardProgress::default() };
+        let mut batch = WriteBatch::default();
+        batch.put(Record::Meta.key(id), meta.encode_to_vec());
+        batch.put(Record::Progress.key(id), progress.encode_to_vec());
+        self.engine.db.write(batch)?;
+        self.shards.write().remove(&id);
+        self.shard(id)
+    }
+
+    /// Reads a record that belongs to the node and to no shard.
+    pub fn node_record(&self, name: &str) -> Result<Option<Vec<u8>>, Fault> {
+        Ok(self.engine.db.get([&[NODE_RECORDS], name.as_bytes()].concat())?)
+    }
+
+    pub fn put_node_record(&self, name: &str, value: &[u8]) -> Result<(), Fault> {
+        Ok(self.engine.db.put([&[NODE_RECORDS], name.as_bytes()].concat(), value)?)
+    }
+
+    /// Makes everything that was applied so far durable.
+    pub fn sync(&self) -> Result<(), Fault> {
+        self.engine.sync()
+    }
+
+    /// Unlinks the index files that nothing lists, holds or is about to publish.
+    pub fn remove_unused_files(&self) -> Result<(), Fault> {
+        // A file is listed before it is unpinned, so looking in the other order misses none.
+        let mut unused: HashSet<u64> = self.engine.files.unpinned();
+        for shard in self.shards.read().values() {
+            for file in shard.view().state().levels().files() {
+                unused.remove(&file.id);
+            }
+        }
+        if !unused.is_empty() {
+            self.sync()?;
+            self.engine.files.remove(unused)?;
+        }
+        Ok(())
+    }
+
+    /// Lets RocksDB forget what idle shards' views keep alive, and frees the space of dropped rows.
+    pub fn reclaim_space(&self) {
+        let cleared = std::mem::take(&mut *self.engine.cleared.lock());
+        self.shards().iter().for_each(|shard| shard.renew_view());
+        for range in cleared.into_iter().filter(|range| !range.is_empty()) {
+            for family in [Family::Rows, Family::Tombstones] {
+                self.engine.db.compact_range_cf(self.engine.family(family), Some(&range.start), Some(&range.end));
+            }
+            // The write-ahead log still has the rows until every family that wrote to it is flushed.
+            for family in [Family::Records, Family::Marks] {
+                if let Err(error) = self.engine.db.flush_cf(self.engine.family(family)) {
+                    tracing::warn!(%error, "could not flush after dropping rows");
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! The shard state machine on real RocksDB and real files, with the test in the place of Raft.
+
+mod layouts;
+mod legacy_bytes;
+mod oracle;
+mod publishing;
+mod reshaping;
+mod rig;
+mod rows;
+mod scoring;

@@ -1,0 +1,166 @@
+//! Scores and matches on each path, and faults that users have met in other systems.
+
+use concord_proto::v1::{FtsQueryInfo, MatchMode};
+use concord_shard::Settings;
+
+use crate::rig::*;
+
+/// The same rows, once on each path: read from RocksDB for an index that is not built, in the
+/// delta by brute force, in the delta's memory segments, in a flushed file, and in a dedicated one.
+pub fn on_every_path(index: concord_proto::v1::FullTextIndexDef, rows: &[(i64, Texts)]) -> Vec<Rig> {
+    let path = |name: &str| {
+        let unindexed_rows_max = if name == "memory" { 0 } else { usize::MAX };
+        let mut rig = Rig::new(1, 2, &Settings { unindexed_rows_max, ..Settings::default() });
+        rig.define(if name == "unbuilt" { vec![] } else { vec![index.clone()] });
+        rig.write(rows);
+        rig.define(vec![index.clone()]);
+        if name == "flushed" || name == "dedicated" {
+            rig.flush();
+        }
+        if name == "dedicated" {
+            rig.compact(FIRST_SHARD, index.index_id);
+        }
+        let status = rig.nodes[0].shard(FIRST_SHARD).index_status(key_of(index.index_id));
+        let seen = (status.progress < 1.0, status.unindexed_rows > 0, status.levels[0].files, status.levels[1].files);
+        assert_eq!(
+            seen,
+            (
+                name == "unbuilt",
+                name == "newest" || name == "memory",
+                (name == "flushed").into(),
+                (name == "dedicated").into()
+            )
+        );
+        rig
+    };
+    ["unbuilt", "newest", "memory", "flushed", "dedicated"].map(path).into()
+}
+
+pub fn row<'t>(id: i64, title: &'t str, body: &'t str) -> (i64, Texts<'t>) {
+    (id, Some([Some(title), Some(body), None]))
+}
+
+fn both(text: &str) -> FtsQueryInfo {
+    request(1, &[TITLE, BODY], text)
+}
+
+fn rounded(rig: &Rig, text: &str) -> Vec<String> {
+    rig.search(&both(text)).unwrap().0.iter().map(|(id, score)| format!("{id} {score:.4}")).collect()
+}
+
+#[test]
+fn columns_are_scored_as_one_text_on_every_path() {
+    let rows = [
+        row(1, "copper wire", "copper pipe"),
+        row(2, "copper kettle", "spare lid"),
+        row(3, "kettle stand", "steel base"),
+    ];
+    for rig in on_every_path(modern(1, &[TITLE, BODY]), &rows) {
+        assert_eq!(rounded(&rig, "copper kettle"), ["2 0.9400", "1 0.6463", "3 0.4700"]);
+        assert_eq!(rig.found(&both("copper kettle")), [2, 1, 3]);
+    }
+}
+
+#[test]
+fn deleted_rows_leave_the_statistics() {
+    let mut rig = Rig::with(vec![modern(1, &[TITLE, BODY])]);
+    (1..)
+        .zip(["copper kettle", "iron pan", "clay pot", "copper wire", "copper pipe"])
+        .for_each(|(id, text)| rig.put(id, text, ""));
+    rig.flush();
+    rig.write(&[(4, None), (5, None)]);
+    assert_eq!(rounded(&rig, "copper"), ["1 0.9808"]);
+    rig.flush();
+    assert_eq!(rounded(&rig, "copper"), ["1 0.9808"]);
+}
+
+#[test]
+fn equal_rows_score_equally_across_a_split() {
+    let mut rig = Rig::with(vec![modern(1, &[TITLE, BODY])]);
+    (1..)
+        .zip(["copper kettle", "copper wire", "copper kettle", "clay pot"])
+        .for_each(|(id, text)| rig.put(id, text, ""));
+    rig.flush();
+    let before = rounded(&rig, "copper");
+    rig.split(3).unwrap();
+    assert_eq!(before, ["1 0.3567", "2 0.3567", "3 0.3567"]);
+    assert_eq!(rounded(&rig, "copper"), before);
+}
+
+#[test]
+fn pruning_holds_when_files_differ_in_average_length() {
+    let mut rig = Rig::with(vec![modern(1, &[TITLE, BODY])]);
+    for (first, filler) in [(0, 1), (3000, 150)] {
+        let text = |id: i64| {
+            "kettle ".repeat((id * 7 % 5) as usize)
+                + &"lid ".repeat((id % 3) as usize)
+                + &"x ".repeat(filler + (id * 13 % 29) as usize)
+        };
+        let texts: Vec<(i64, String)> = (first..first + 3000).map(|id| (id, text(id))).collect();
+        rig.write(&texts.iter().map(|(id, text)| row(*id, "", text)).collect::<Vec<_>>());
+        rig.flush();
+    }
+    for (text, top_k) in [("kettle", 5), ("kettle", 100), ("kettle lid", 5), ("lid x", 20)] {
+        assert_eq!(rig.found(&FtsQueryInfo { top_k: Some(top_k), ..both(text) }).len(), top_k as usize);
+    }
+}
+
+#[test]
+fn all_words_may_be_in_different_columns_and_null_hides_no_row() {
+    let rows = [
+        row(1, "spare copper", "kettle lid"),
+        (2, Some([Some("copper kettle"), None, None])),
+        (3, Some([None; 3])),
+        row(4, "copper", ""),
+    ];
+    let mut all = both("copper kettle");
+    all.match_expr.as_mut().unwrap().set_mode(MatchMode::All);
+    for rig in on_every_path(modern(1, &[TITLE, BODY]), &rows) {
+        assert_eq!(rig.found(&all), [2, 1]);
+        assert_eq!(rig.found(&both("null")), [0; 0]);
+    }
+}
+
+#[test]
+fn spellings_long_tokens_and_punctuation_are_plain_text() {
+    let (long, longer, hex) = ("z".repeat(70_000), "z".repeat(70_001), "0123456789abcdef0123456789abcdef01234567");
+    let long_row = format!("{long} kettle");
+    let texts = [
+        "cr\u{e8}me",
+        "cre\u{300}me",
+        "ＵＳＢ",
+        &long_row,
+        hex,
+        "size: large",
+        "3\" nail",
+        "bolts@depot",
+        "(boxed",
+        "c++",
+        "ΟΔΟΣ",
+    ];
+    let rows: Vec<_> = (1..).zip(texts).map(|(id, text)| row(id, "", text)).collect();
+    let mut cases =
+        vec![("CR\u{c8}ME", vec![1, 2]), ("usb", vec![3]), ("kettle", vec![4]), (hex, vec![5]), ("οδος", vec![11])];
+    cases.extend((6..).zip(&texts[5..10]).map(|(id, text)| (*text, vec![id])).chain([
+        ("???", vec![]),
+        ("", vec![]),
+        (&longer[..60_000], vec![]),
+    ]));
+    for rig in on_every_path(modern(1, &[TITLE, BODY]), &rows) {
+        for (text, ids) in &cases {
+            assert_eq!(rig.found(&both(text)), *ids, "{text:.20}");
+        }
+    }
+}
+
+#[test]
+fn a_long_token_is_found_whole_and_a_long_column_has_its_exact_length() {
+    let (token, other, long_column) = ("é".repeat(400), "é".repeat(399) + "e", "word ".repeat(70_000));
+    for rig in on_every_path(
+        modern(1, &[TITLE, BODY]),
+        &[row(1, &token, ""), row(2, &other, ""), row(3, "word", &long_column)],
+    ) {
+        assert_eq!(rig.found(&both(&token)), [1]);
+        assert_eq!(rig.found(&both("word")), [3]);
+    }
+}
