@@ -3,6 +3,7 @@
 
 mod cluster;
 mod engine;
+mod failover;
 mod opensearch;
 mod report;
 mod shards;
@@ -68,6 +69,7 @@ async fn main() -> Result<ExitCode> {
         "MiB",
         Target::AtMost(1024.0),
     );
+    failover::measure(&mut concord.cluster, &workload, &mut report).await?;
     concord.cluster.nodes.iter_mut().for_each(|node| node.kill());
 
     if arguments.parts.contains(&Part::Engine) {

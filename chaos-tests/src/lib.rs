@@ -10,7 +10,7 @@ pub use cluster::Cluster;
 pub use process::NodeProcess;
 
 /// Long enough for a loaded machine; only a test that is going to fail waits this long.
-pub const WAIT_MAX: Duration = Duration::from_secs(90);
+pub const WAIT_MAX: Duration = Duration::from_secs(60);
 
 /// Asks `probe` again and again until it gives a value, or fails with `what`.
 pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> anyhow::Result<T> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use concord_proto::internal::ReplicaStatus;
 use openraft::async_runtime::WatchReceiver;
-use openraft::errors::{ClientWriteError, RaftError};
+use openraft::errors::{ClientWriteError, Fatal, RaftError};
 use openraft::type_config::alias::WatchReceiverOf;
 use openraft::{ChangeMembers, Instant, Precondition, RaftMetrics};
 use tokio::sync::watch;
@@ -28,6 +28,9 @@ pub enum ProposeError {
     /// Nothing was proposed. `leader` is the node to try instead, if one is known.
     #[error("this node does not lead the group")]
     NotLeader { leader: Option<u64> },
+    /// The replica stopped before it applied the entry, which other replicas may yet do.
+    #[error("the replica has stopped")]
+    Stopped,
     /// It may yet take effect, or may have.
     #[error("{0}")]
     Unknown(String),
@@ -42,6 +45,7 @@ impl From<RaftError<Types, ClientWriteError<Types>>> for ProposeError {
             RaftError::APIError(ClientWriteError::LogEntryDiscarded(_)) => {
                 Self::Unknown("the leader changed".to_owned())
             }
+            RaftError::Fatal(Fatal::Stopped) => Self::Stopped,
             other => Self::Unknown(other.to_string()),
         }
     }

@@ -17,7 +17,7 @@ use tokio_util::task::TaskTracker;
 use tonic::Status;
 
 use crate::log::{Change, Log, LogDatabase};
-use crate::machine::{Adapter, meta_of};
+use crate::machine::{Adapter, blocking, meta_of};
 use crate::network::Network;
 use crate::purge::Activity;
 use crate::types::{Raft, Vote, replica_id};
@@ -158,8 +158,32 @@ impl Host {
         self.replica(to)
     }
 
-    pub(crate) fn expects_split(&self, to: Recipient) -> bool {
-        added_at(to.replica) == 0 && self.machines.expects_split(to.group)
+    /// Whether a replica that the node does not have should come by a snapshot.
+    pub(crate) fn wants_snapshot(&self, to: Recipient) -> bool {
+        let comes_by_split = added_at(to.replica) == 0 && self.machines.expects_split(to.group);
+        !comes_by_split && self.check_recipient(to).is_ok()
+    }
+
+    /// The replica that a vote is asked of. A node that got past a split by a snapshot lacks the
+    /// child, and only a leader can send it that; so it starts the replica empty, to elect one.
+    pub(crate) async fn voter(&self, to: Recipient) -> Option<Arc<Group>> {
+        match self.await_replica(to).await {
+            None if added_at(to.replica) == 0 && self.wants_snapshot(to) => {
+                self.start(to.group, Some(to.replica), self.machines.machine(to.group).ok()?).await.ok()
+            }
+            found => found,
+        }
+    }
+
+    fn check_recipient(&self, to: Recipient) -> Result<(), Status> {
+        let other_replica = self.group(to.group).is_some_and(|group| group.replica != to.replica);
+        if node_of(to.replica) != self.peers.node_id()
+            || other_replica
+            || self.machines.was_removed(to.group, to.replica)?
+        {
+            return Err(Status::failed_precondition("the node has removed that replica, or has another"));
+        }
+        Ok(())
     }
 
     fn own_replica(&self, group: u64) -> io::Result<u64> {
@@ -177,7 +201,7 @@ impl Host {
         let Some(group) = self.groups.write().remove(&id) else { return Ok(()) };
         group.removed.cancel();
         drop(group.raft.shutdown().await);
-        tokio::task::spawn_blocking(move || remove_state(group.replica)).await??;
+        blocking(move || remove_state(group.replica)).await?;
         self.database.write(id, Change::Erase).await
     }
 
@@ -210,6 +234,9 @@ impl Host {
         let (mut log, position) = (Log::open(self.database.clone(), id)?, meta_of(machine.position()));
         // No replica may have entries of a leader above its vote, and a founding position has one.
         if let (None, Some(applied)) = (log.witness().vote, position.last_log_id) {
+            // The log is about to start after this position, so a power cut must not take the state back.
+            let founded = machine.clone();
+            blocking(move || founded.sync()).await?;
             log.save_vote(&Vote::new(applied.leader_id.term, applied.leader_id.node_id)).await?;
         }
 
@@ -238,13 +265,9 @@ impl Host {
     }
 
     pub(crate) async fn begin_receiving(&self, to: Recipient) -> Result<Receiving, Status> {
-        let other_replica = self.group(to.group).is_some_and(|group| group.replica != to.replica);
-        if node_of(to.replica) != self.peers.node_id()
-            || other_replica
-            || self.machines.was_removed(to.group, to.replica)?
-        {
-            return Err(Status::failed_precondition("the snapshot is for another replica"));
-        }
+        // An earlier replica that is being removed must be gone first.
+        let _starting = self.starting.lock().await;
+        self.check_recipient(to)?;
         let machine = self.machines.machine(to.group)?;
         if !self.receiving.lock().insert(to.group) {
             return Err(Status::unavailable("another snapshot of this group is being received"));
@@ -295,6 +318,9 @@ async fn report_failure(group: Arc<Group>, failure: watch::Sender<Option<String>
         (Ok(_), Err(fatal)) => fatal.to_string(),
         _ => "its state machine ended".to_owned(),
     };
+    if group.removed.is_cancelled() {
+        return;
+    }
     let message = format!("Raft group {} failed: {cause}", group.id());
     tracing::error!("{message}");
     failure.send_modify(|first| *first = first.take().or(Some(message)));

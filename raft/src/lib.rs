@@ -2,8 +2,8 @@
 //! outcomes are bytes, and a [`StateMachine`] gives them meaning.
 //!
 //! A [`Host`] owns what the groups share: one log database with one sync thread, and connections
-//! to the other nodes. There are no empty replicas. A group starts from a [`founding_position`],
-//! above index 0, so a new member can only come into being by a snapshot.
+//! to the other nodes. A group starts from a [`founding_position`], above index 0, so a new member
+//! can get its state only by a snapshot.
 
 mod barrier;
 mod group;

@@ -74,8 +74,8 @@ impl Link {
         self.connection.lock().failed_at.is_some_and(|at| at.elapsed() < SUSPICION)
     }
 
-    pub fn set_failing(&self, failing: bool) {
-        self.connection.lock().failed_at = failing.then(Instant::now);
+    pub fn note_failure(&self) {
+        self.connection.lock().failed_at = Some(Instant::now());
     }
 
     fn connect(&self) -> mpsc::Sender<Call> {

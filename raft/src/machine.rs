@@ -61,6 +61,13 @@ pub(crate) enum SnapshotData {
     Incoming(Box<dyn SnapshotSink>),
 }
 
+/// Runs a state machine's method on a thread that may block. A panic there becomes an error with its message.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    spawn_blocking(work).await.map_err(|panic| io::Error::other(panic.to_string()))?
+}
+
 pub(crate) fn meta_of(position: Option<Position>) -> SnapshotMetaOf<Types> {
     let (last_log_id, last_membership) = required(position);
     openraft::SnapshotMeta { last_log_id, last_membership }
@@ -99,7 +106,7 @@ impl Adapter {
             }
             io::Result::Ok(step.members)
         };
-        self.members = spawn_blocking(apply).await??;
+        self.members = blocking(apply).await?;
         Ok(())
     }
 }
@@ -136,7 +143,7 @@ impl RaftStateMachine<Types> for Adapter {
         let SnapshotData::Incoming(sink) = data else {
             return Err(io::Error::other("only a received snapshot can be installed"));
         };
-        spawn_blocking(move || sink.install()).await??;
+        blocking(move || sink.install()).await?;
         self.members = meta.last_membership.clone();
         self.applied.send_replace(meta.last_log_id.map_or(0, |id| id.index));
         Ok(())
@@ -156,7 +163,7 @@ impl RaftSnapshotBuilder<Types> for Adapter {
     /// openraft purges only what a snapshot covers. The state itself is ours, once it is synced.
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, SnapshotData>> {
         let (meta, machine) = (meta_of(self.machine.position()), self.machine.clone());
-        spawn_blocking(move || machine.sync()).await??;
+        blocking(move || machine.sync()).await?;
         Ok(openraft::Snapshot { meta, snapshot: SnapshotData::Synced })
     }
 }

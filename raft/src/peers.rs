@@ -114,6 +114,10 @@ impl Peers {
         self.known.read().keys().copied().collect()
     }
 
+    pub fn address(&self, node: u64) -> Option<String> {
+        self.with_peer(node, |peer| peer.address.clone()).ok()
+    }
+
     pub fn set_address(&self, node: u64, address: &str) {
         if node == self.node_id || self.known.read().get(&node).is_some_and(|peer| peer.address == address) {
             return;
@@ -135,9 +139,9 @@ impl Peers {
         self.with_peer(node, |peer| peer.link.is_failing()).unwrap_or(true)
     }
 
-    /// Notes that a call to a node failed, or that it did not.
-    pub fn set_suspect(&self, node: u64, suspect: bool) {
-        drop(self.with_peer(node, |peer| peer.link.set_failing(suspect)));
+    /// Notes that a call to a node failed.
+    pub fn suspect(&self, node: u64) {
+        drop(self.with_peer(node, |peer| peer.link.note_failure()));
     }
 
     pub(crate) fn link(&self, node: u64) -> Result<Arc<Link>, Status> {

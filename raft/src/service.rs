@@ -81,7 +81,7 @@ async fn append_all(
     let Some(group) = host.await_replica(to).await else {
         // No entry can match, so the leader goes back to the start of its log, and then sends a snapshot.
         let conflict = AppendOutcome::Conflict(Conflict { at: first.previous, hint: Vec::new() });
-        let reply = first.previous.filter(|_| !host.expects_split(to)).map(|_| AppendReply { result: Some(conflict) });
+        let reply = first.previous.filter(|_| host.wants_snapshot(to)).map(|_| AppendReply { result: Some(conflict) });
         return stream::iter([reply.ok_or_else(no_replica)]).boxed();
     };
     let rest = requests.scan((), |(), request| future::ready(request.ok()));
@@ -99,7 +99,7 @@ async fn answer(host: Arc<Host>, call: Call) -> Reply {
 async fn dispatch(host: Arc<Host>, call: Call) -> Result<CallResponse, Status> {
     let to = call.to.unwrap_or_default();
     let group = match call.request {
-        Some(CallRequest::Vote(_)) => host.await_replica(to).await,
+        Some(CallRequest::Vote(_)) => host.voter(to).await,
         _ => host.replica(to),
     };
     let group = group.ok_or_else(no_replica)?;

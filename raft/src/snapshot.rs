@@ -9,7 +9,7 @@ use openraft::type_config::alias::SnapshotOf;
 use tokio::task::spawn_blocking;
 use tonic::{Status, Streaming};
 
-use crate::machine::{SnapshotData, meta_of};
+use crate::machine::{SnapshotData, blocking, meta_of};
 use crate::types::{Types, Vote};
 use crate::wire::{Wire, required};
 use crate::{Host, Lane, Outgoing, Peers, node_of};
@@ -60,6 +60,11 @@ pub(crate) async fn receive(host: &Host, sender: u64, mut parts: Streaming<Snaps
         return Err(Status::failed_precondition("the snapshot is newer than its sender's term"));
     }
 
+    // Otherwise the replica might replay a merge that it had no part in, or its addition might never commit.
+    if meta.last_membership.get_node(&to.replica).is_none() {
+        return Err(Status::unavailable("the snapshot is from before its recipient was added"));
+    }
+
     let mut checksum = crc32fast::Hasher::new();
     checksum.update(&first_chunk);
     let receiving = host.begin_receiving(to).await?;
@@ -84,8 +89,4 @@ pub(crate) async fn receive(host: &Host, sender: u64, mut parts: Streaming<Snaps
     let installed = install.await.map_err(std::io::Error::from)?.0;
     tracing::info!(group = to.group, from = sender, "received a snapshot");
     Ok(installed.map_err(|fatal| Status::unavailable(fatal.to_string()))?.vote)
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> std::io::Result<T> + Send + 'static) -> std::io::Result<T> {
-    spawn_blocking(work).await?
 }

@@ -105,12 +105,11 @@ impl Target {
                 }
                 _ => telling.insert(error).clone(),
             };
-            pauses
-                .get_or_insert_with(|| {
-                    Pauses::until(if timeout.is_some() { deadline } else { Deadline::after(RETRY_TIME) })
-                })
-                .after(error)
-                .await?;
+            // An attempt with almost no time left would only hide this error behind a timeout.
+            let last_start = || {
+                Deadline::after(timeout.map_or(RETRY_TIME, |timeout| deadline.remaining().saturating_sub(timeout / 6)))
+            };
+            pauses.get_or_insert_with(|| Pauses::until(last_start())).after(error).await?;
         }
     }
 }

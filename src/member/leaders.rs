@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use concord_proto::internal::proposal_reply::Reply;
-use concord_proto::internal::{CatalogCommand, Outcome, Proposal, ShardCommand, catalog_command, shard_command};
+use concord_proto::internal::{
+    CatalogCommand, Outcome, Proposal, ProposalReply, ShardCommand, catalog_command, shard_command,
+};
 use concord_raft::{Lane, ProposeError};
 use prost::Message;
 
@@ -44,7 +46,10 @@ impl Member {
                     return Ok(value);
                 }
                 Ok(Answer::Redirect(leader)) => next = leader,
-                Err(error) if error.is_retryable() => failure = failure.or(Some(error.within(format!("node {node}")))),
+                Err(error) if error.is_retryable() => {
+                    self.peers().suspect(node);
+                    failure = failure.or(Some(error.within(format!("node {node}"))));
+                }
                 Err(error) => return Err(error),
             }
             tried.push(node);
@@ -98,7 +103,9 @@ impl Member {
         if group.leader() != Some(self.id()) {
             return Ok(Answer::Redirect(group.leader()));
         }
-        if let Some(shard) = self.store.find(proposal.group).filter(|_| proposal.writes_rows) {
+        let shard = self.store.find(proposal.group).filter(|_| proposal.writes_rows);
+        let was_merged_away = || proposal.writes_rows && self.store.was_merged_away(proposal.group).unwrap_or(false);
+        if let Some(shard) = shard {
             let has_room = || shard.delta_load().bytes < self.store.settings().delta_bytes_max;
             if !has_room() {
                 let mut applied = group.watch_applied();
@@ -111,7 +118,9 @@ impl Member {
             match group.propose(proposal.command).await {
                 Ok(outcome) => Ok(Answer::Done(outcome)),
                 Err(ProposeError::NotLeader { leader }) => Ok(Answer::Redirect(leader)),
-                Err(ProposeError::Unknown(cause)) => Err(Error::unknown(cause)),
+                // The entry came after the freeze, which this replica has applied, so every replica refuses it.
+                Err(ProposeError::Stopped) if was_merged_away() => Err(Error::unavailable("the shard was merged")),
+                Err(cause) => Err(Error::unknown(cause)),
             }
         };
         deadline.limit_change(proposed).await
@@ -129,9 +138,16 @@ impl Member {
             reply = leader.propose(proposal) => reply.map_err(Error::of_peer)?,
             () = replaced => return Err(Error::unknown("the leader changed")),
         };
-        match reply.into_inner().reply {
+        let ProposalReply { reply, redirect_address } = reply.into_inner();
+        match reply {
             Some(Reply::Outcome(outcome)) => Ok(Answer::Done(outcome)),
-            Some(Reply::Redirect(leader)) => Ok(Answer::Redirect(Some(leader).filter(|&leader| leader != 0))),
+            Some(Reply::Redirect(0)) => Ok(Answer::Redirect(None)),
+            Some(Reply::Redirect(leader)) => {
+                if !redirect_address.is_empty() && self.peers().is_suspect(leader) {
+                    self.peers().set_address(leader, &redirect_address);
+                }
+                Ok(Answer::Redirect(Some(leader)))
+            }
             None => Err(Error::unknown("the leader's reply was empty")),
         }
     }

@@ -6,6 +6,7 @@ mod reading;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use concord_codec::Table;
 use concord_proto::internal::catalog_command::Command;
@@ -28,6 +29,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// The most bytes of writes that a node works on at a time. Any more are told to retry later.
 const WRITE_BYTES_IN_FLIGHT_MAX: usize = 256 << 20;
+
+const FAREWELL: Duration = Duration::from_secs(2);
 
 pub(crate) struct Member {
     cluster_id: u64,
@@ -109,21 +112,38 @@ impl Member {
     }
 
     /// The catalog's apply checks the node's feature level, so that an upgrade cannot pass it by.
+    /// A node that was removed gets no more of the catalog, and learns that by reporting again.
     async fn report_self(self: Arc<Self>) -> Result<()> {
         let report = || async {
             let command = Command::ReportNode(self.record.clone());
             self.change_catalog(command, Deadline::after(PATIENCE)).await.map_err(Error::repeatable)
         };
-        Deadline::after(FOREVER).retry(report).await?;
-        self.accepted.store(true, Ordering::Release);
-        Ok(())
+        loop {
+            if let Err(refusal) = Deadline::after(FOREVER).retry(report).await {
+                return self.bow_out(refusal).await;
+            }
+            self.accepted.store(true, Ordering::Release);
+            while self.fresh_catalog(Deadline::after(PATIENCE)).await.is_ok() {
+                tokio::time::sleep(PATIENCE).await;
+            }
+        }
+    }
+
+    /// Sends clients elsewhere, and lets their calls under way finish, before the node stops.
+    async fn bow_out(&self, refusal: Error) -> Result<()> {
+        if self.accepted.swap(false, Ordering::AcqRel) {
+            tokio::time::sleep(FAREWELL).await;
+        }
+        Err(refusal)
     }
 
     async fn follow_catalog(self: Arc<Self>) -> Result<()> {
         let (mut changes, mut before) = (self.catalog.watch(), Arc::new(Catalog::default()));
         loop {
             let catalog = changes.borrow_and_update().clone();
-            self.obey(&catalog, &before)?;
+            if let Err(refusal) = self.obey(&catalog, &before) {
+                return self.bow_out(refusal).await;
+            }
             self.upkeep.wake();
             before = catalog;
             changes.changed().await.map_err(Error::internal)?;

@@ -60,7 +60,7 @@ impl Detours {
             return error;
         }
         self.0.lock().insert(node);
-        member.peers().set_suspect(node, true);
+        member.peers().suspect(node);
         error.within(format!("{} cannot answer on node {node}", name_range(table, route.described())))
     }
 }

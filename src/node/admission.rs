@@ -49,7 +49,8 @@ impl Core {
     /// Goes on as the member that the folder is, or starts to ask for admission.
     pub(super) async fn resume(self: &Arc<Self>) -> Result<()> {
         let mut folder = self.folder.lock().await;
-        let Some(folder) = folder.as_mut() else { return Ok(()) };
+        // `cluster init` may have been quicker.
+        let Some(folder) = folder.as_mut().filter(|_| self.member.load().is_none()) else { return Ok(()) };
         let Some(membership) = folder.identity.member.clone() else {
             if !self.config.join.is_empty() {
                 self.lifetime.spawn_vital(self.clone().join());
@@ -164,8 +165,10 @@ impl Core {
         if folder.identity.member.replace(membership).is_none() {
             folder.save()?;
         }
+        // Until its groups run, the host would tell leaders that it has lost their entries.
+        let started = member.start().await;
         self.host.store(Some(member.host.clone()));
-        member.start().await?;
+        started?;
         tracing::info!("this is node {} of cluster {:x}", member.id(), member.cluster_id());
         self.member.store(Some(member));
         Ok(())

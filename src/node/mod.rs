@@ -74,6 +74,8 @@ pub(crate) struct Core {
     pub lifetime: Lifetime,
     pub host: Arc<ArcSwapOption<Host>>,
     pub member: ArcSwapOption<Member>,
+    /// Whether the folder belonged to a cluster when it was opened.
+    was_member: bool,
     /// Locked while the node founds or joins a cluster; `None` once it has stopped.
     folder: Mutex<Option<Folder>>,
 }
@@ -85,7 +87,10 @@ impl Core {
         match self.member.load_full() {
             _ if self.lifetime.stopping.is_cancelled() => unreachable("the node has stopped"),
             Some(member) if member.may_serve() => Ok(member),
-            Some(_) => Err(Error::unavailable("the node is waiting for the cluster to accept its feature level")),
+            Some(_) => Err(Error::unavailable(
+                "the cluster has not accepted this node's feature level yet, or has removed the node",
+            )),
+            None if self.was_member => Err(Error::unavailable("the node is starting")),
             None if self.config.join.is_empty() => unreachable(
                 "the node belongs to no cluster; found one with `concord cluster init`, or restart the node with --join",
             ),
@@ -133,9 +138,17 @@ impl Node {
             zone: config.zone.clone(),
             ..NodeRecord::default()
         };
+        let was_member = folder.identity.member.is_some();
         let (lifetime, folder) = (Lifetime::default(), Mutex::new(Some(folder)));
-        let core =
-            Arc::new(Core { config, record, lifetime, host: Arc::default(), member: ArcSwapOption::empty(), folder });
+        let core = Arc::new(Core {
+            config,
+            record,
+            lifetime,
+            host: Arc::default(),
+            member: ArcSwapOption::empty(),
+            was_member,
+            folder,
+        });
 
         let (done, stopped) = watch::channel(false);
         let supervised = core.clone();

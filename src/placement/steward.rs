@@ -169,6 +169,8 @@ impl Member {
             let votes = membership.members.iter().any(|member| member.node == node.id && member.voter);
             if !votes && !crate::catalog::is_in_use(&catalog.state, node.id) {
                 self.change_catalog_once(Command::RemoveNode(node.id), deadline).await?;
+                // The node should hear of it before it is cut off from the catalog.
+                tokio::time::sleep(4 * BUSY_INTERVAL).await;
             }
         }
         Ok(())

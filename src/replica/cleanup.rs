@@ -52,10 +52,12 @@ impl Member {
             return removed && (frozen.is_none() || route.described().epoch > epoch);
         }
         let merged_away = catalog.route_of(start_key).is_ok_and(|owner| owner.described().epoch > epoch);
-        let awaited = frozen.and_then(|merge| merge.target.as_ref()).is_some_and(|target| {
-            self.store
-                .find(target.id)
-                .is_some_and(|local| (1..=target.epoch).contains(&local.view().state().descriptor().epoch))
+        let awaited = frozen.is_some_and(|merge| {
+            let target = merge.target.clone().unwrap_or_default();
+            self.store.find(target.id).map(|local| local.view()).is_some_and(|local| {
+                let has_begun = local.state().merging().is_some_and(|begun| begun.attempt == merge.attempt);
+                has_begun || (1..=target.epoch).contains(&local.state().descriptor().epoch)
+            })
         });
         merged_away && !awaited
     }

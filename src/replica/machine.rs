@@ -37,10 +37,15 @@ impl concord_raft::Machines for Machines {
     }
 
     fn expects_split(&self, group: u64) -> bool {
-        let Some(range) = self.catalog.current().route(group).map(|route| range_of(route.described())) else {
-            return group != CATALOG_GROUP;
-        };
-        self.store.shards().iter().any(|shard| shard.view().state().range().overlaps(&range))
+        let (catalog, shards) = (self.catalog.current(), self.store.shards());
+        let mut local = shards.iter().map(|shard| shard.view().state().range()).filter(|range| !range.is_empty());
+        match catalog.route(group) {
+            Some(route) => local.any(|range| range.overlaps(&range_of(route.described()))),
+            // A child with no leader cannot report itself, and is a gap in the map.
+            None => {
+                group == CATALOG_GROUP || catalog.is_tiled() || local.any(|range| catalog.routes_in(&range).is_err())
+            }
+        }
     }
 }
 

@@ -32,7 +32,7 @@ impl Replica {
             self.group.propose(ShardCommand { command: Some(command) }.encode_to_vec().into()).await.map_err(|error| {
                 match error {
                     ProposeError::NotLeader { .. } => Error::unavailable(error),
-                    ProposeError::Unknown(_) => Error::unknown(error),
+                    ProposeError::Stopped | ProposeError::Unknown(_) => Error::unknown(error),
                 }
             })
         };

@@ -23,6 +23,8 @@ use crate::{Error, Result};
 /// The longest that a source stays frozen for a replica that does not answer.
 const FREEZE_TIME_MAX: Duration = Duration::from_secs(3);
 
+const ELECTION_WAIT: Duration = Duration::from_secs(2);
+
 impl Replica {
     /// The membership and its nodes, if all are voters and none is on its way in or out.
     fn steady_voters(&self) -> Result<(Membership, Vec<u64>)> {
@@ -83,6 +85,10 @@ impl Member {
             if nodes.len() > 1 {
                 group.campaign().await;
             }
+            let founded = position.applied.map_or(0, |applied| applied.index);
+            drop(
+                tokio::time::timeout(ELECTION_WAIT, group.watch_applied().wait_for(|&applied| applied > founded)).await,
+            );
             Ok(())
         };
         tokio::try_join!(elect, self.report(vec![replica.route(&membership), child]))?;
@@ -160,6 +166,7 @@ impl Member {
 
     /// Waits until this node has both shards' part of a merge on disk, and returns the source's state.
     pub async fn await_merge_here(&self, merge: &Merge, deadline: Deadline) -> Result<SnapshotHeader> {
+        failpoint("merge-confirming");
         let view_with = |shard: &Option<ShardDescriptor>, part: fn(&ShardState) -> Option<&Merge>| {
             let view = self.replica(shard.as_ref().map_or(0, |shard| shard.id))?.shard.view();
             let applied = part(view.state()).is_some_and(|applied| applied.attempt == merge.attempt);

@@ -53,11 +53,12 @@ impl Peer for Service {
 
     async fn propose(&self, request: Request<Proposal>) -> Replied<ProposalReply> {
         self.answer(request, |member, proposal, deadline| async move {
-            let reply = match member.propose_here(proposal, deadline.within(PATIENCE)).await? {
-                Answer::Done(outcome) => Reply::Outcome(outcome),
-                Answer::Redirect(leader) => Reply::Redirect(leader.unwrap_or(0)),
+            let (reply, leader) = match member.propose_here(proposal, deadline.within(PATIENCE)).await? {
+                Answer::Done(outcome) => (Reply::Outcome(outcome), None),
+                Answer::Redirect(leader) => (Reply::Redirect(leader.unwrap_or(0)), leader),
             };
-            Ok(ProposalReply { reply: Some(reply) })
+            let redirect_address = leader.and_then(|leader| member.peers().address(leader)).unwrap_or_default();
+            Ok(ProposalReply { reply: Some(reply), redirect_address })
         })
         .await
     }

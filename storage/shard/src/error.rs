@@ -19,6 +19,8 @@ pub enum Fault {
     File(#[from] FileError),
     #[error("the snapshot overlaps this node's replica of shard {0}")]
     Overlap(u64),
+    #[error("this node's replica of shard {0} was removed")]
+    Removed(u64),
     #[error("a merge was committed, but this node lacks the frozen replica of shard {0}")]
     NoMergeSource(u64),
     #[error("stored or received shard metadata is not valid: {0}")]

@@ -148,7 +148,10 @@ impl SnapshotImport {
         for folder in [self.folder.path(), &engine.staging] {
             File::open(folder)?.sync_all()?;
         }
-        let _writing = shard.writing.lock();
+        let writing = shard.writing.lock();
+        if *writing == Writing::Retired {
+            return Err(Fault::Removed(shard.id));
+        }
         let store = &self.claim.store;
         let absorbed = absorbed_by(store, shard.id, &self.state.range())?;
         let mut absorbed_writing: Vec<_> = absorbed.iter().map(|source| source.writing.lock()).collect();

@@ -224,6 +224,11 @@ impl Store {
         self.sync()
     }
 
+    /// Whether the node's replica of a shard was frozen and then taken into its neighbour.
+    pub fn was_merged_away(&self, id: u64) -> Result<bool, Fault> {
+        self.was_removed(id, EVERY_REPLICA)
+    }
+
     /// Whether this replica, or a later one of its shard, was removed from the node.
     pub fn was_removed(&self, id: u64, replica: u64) -> Result<bool, Fault> {
         Ok(self.engine.record::<u64>(Record::Grave, id)?.is_some_and(|removed| replica <= removed))

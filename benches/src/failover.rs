@@ -1,0 +1,57 @@
+//! How long writes stop when nodes are killed.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use concord::api::Mutation;
+use concord_chaos::{Cluster, eventually};
+
+use crate::cluster::TABLE;
+use crate::report::{Report, Target};
+use crate::workload::Workload;
+
+const KILLS: usize = 5;
+const BATCH_ROWS: usize = 200;
+
+/// The longest time from `kill -9` to the next acknowledged write, over several kills in the middle of writing.
+pub async fn measure(cluster: &mut Cluster, workload: &Workload, report: &mut Report) -> Result<()> {
+    eprintln!("killing nodes");
+    let (client, mut batch) = (cluster.client()?, Vec::new());
+    for &id in workload.ids.iter().take(BATCH_ROWS) {
+        // Rows are written back as they are, so that the oracle's answers still hold.
+        batch.push(Mutation::put(
+            client.get(TABLE, id).await?.and_then(|stored| stored.row).context("a row is missing")?,
+        ));
+    }
+    for (kill_all, work) in
+        [(false, "writes resume after kill -9 of the leader"), (true, "writes resume after kill -9 and restart of all")]
+    {
+        let mut longest = Duration::ZERO;
+        for _ in 0..KILLS {
+            cluster.settle().await?;
+            let (leader, writer, rows) = (cluster.leader_of(0).await?, client.clone(), batch.clone());
+            let load = tokio::spawn(async move { while writer.write(TABLE, rows.clone()).await.is_ok() {} });
+            client.write(TABLE, batch.clone()).await?;
+
+            let killed = Instant::now();
+            cluster
+                .nodes
+                .iter_mut()
+                .enumerate()
+                .filter(|(place, _)| kill_all || *place == leader)
+                .for_each(|(_, node)| node.kill());
+            cluster.nodes.iter_mut().filter(|_| kill_all).try_for_each(|node| node.start())?;
+            eventually("a write succeeds", async || client.write(TABLE, batch.clone()).await.ok()).await?;
+            longest = longest.max(killed.elapsed());
+            load.abort();
+            cluster.nodes[leader].start()?;
+        }
+        report.absolute(&format!("{work}, worst of {KILLS}"), longest.as_secs_f64(), "s", Target::AtMost(3.0));
+    }
+    cluster.settle().await?;
+    client.compact(TABLE).await?;
+    // Every replica has the one new file, and no other, once it has been checked.
+    let found = client.verify_cluster().await?;
+    anyhow::ensure!(found.problems.is_empty() && found.rows == workload.rows, "after the kills: {found:?}");
+    Ok(())
+}
