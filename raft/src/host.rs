@@ -12,6 +12,7 @@ use openraft::storage::RaftLogStorage;
 use openraft::{Config, SnapshotPolicy};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
+use tokio::time::MissedTickBehavior;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tokio_util::task::TaskTracker;
 use tonic::Status;
@@ -23,6 +24,7 @@ use crate::purge::Activity;
 use crate::types::{Raft, Vote, replica_id};
 use crate::{Group, Peers, StateMachine, added_at, node_of};
 
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
 const PURGE_INTERVAL: Duration = Duration::from_millis(500);
 
 /// How long a call waits for a replica that a split is about to make.
@@ -55,7 +57,8 @@ impl Default for HostSettings {
 fn raft_config() -> Config {
     Config {
         // A new leader is chosen one lease (the longest timeout) and one timeout after the last heartbeat.
-        heartbeat_interval: 100,
+        heartbeat_interval: HEARTBEAT_INTERVAL.as_millis() as u64,
+        enable_heartbeat: false,
         election_timeout_min: 400,
         election_timeout_max: 800,
         enable_pre_vote: Some(true),
@@ -129,6 +132,7 @@ impl Host {
                 host.database.submit(group, Change::Erase, drop);
             }
         }
+        host.spawn(send_heartbeats(Arc::downgrade(&host)));
         host.spawn(purge_logs(Arc::downgrade(&host), settings));
         Ok(host)
     }
@@ -324,6 +328,20 @@ async fn report_failure(group: Arc<Group>, failure: watch::Sender<Option<String>
     let message = format!("Raft group {} failed: {cause}", group.id());
     tracing::error!("{message}");
     failure.send_modify(|first| *first = first.take().or(Some(message)));
+}
+
+/// All groups beat at the same moment, so that their heartbeats to a node share a frame.
+async fn send_heartbeats(host: Weak<Host>) {
+    let mut beats = tokio::time::interval(HEARTBEAT_INTERVAL);
+    beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        beats.tick().await;
+        let Some(host) = host.upgrade() else { return };
+        for group in host.groups().iter().filter(|group| group.raft.is_leader()) {
+            // A group whose queue is full is busy replicating, and must not hold up the others.
+            drop(tokio::task::coop::unconstrained(group.raft.trigger().heartbeat()).now_or_never());
+        }
+    }
 }
 
 async fn purge_logs(host: Weak<Host>, settings: HostSettings) {

@@ -73,9 +73,3 @@ impl<'q> Scorer<'q> {
 pub(crate) fn damping(length: f64, average_length: f64) -> f64 {
     K1 * (1.0 - B + B * length / average_length)
 }
-
-/// The share, from 0 up to 1, of a token's greatest possible score that a row earns.
-#[inline]
-pub(crate) fn saturation(frequency: f64, damping: f64) -> f64 {
-    frequency / (frequency + damping)
-}

@@ -11,7 +11,7 @@ use crate::segment::summary::BOUND_STEPS;
 use crate::{Scorer, Segment};
 
 /// Covers the rounding of floats, which is some million times smaller.
-pub(super) const MARGIN: f64 = 1.0 + 1e-9;
+const MARGIN: f64 = 1.0 + 1e-9;
 
 /// The summed bounds are scaled to end here, which leaves each token room to round up in an `i16`.
 const STEPS: f64 = (i16::MAX as usize - 4 * DISTINCT_TOKENS_MAX - 256) as f64;
@@ -96,8 +96,9 @@ impl WindowBounds {
         let mut sums = vec![0i16; windows.len().next_multiple_of(BLOCK_WINDOWS)];
         for (place, token) in tokens.enumerate() {
             let base = (token.base * steps_per_score) as i16 + 2;
-            let step = (token.step * steps_per_score * 256.0) as u16 + 1;
-            let steps = |stored: u8| base + ((u32::from(u16::from(stored) << 8) * u32::from(step)) >> 16) as i16;
+            // Whole steps and 256ths apart, so that each product fits in 16 bits.
+            let [whole, part] = ((token.step * steps_per_score * 256.0) as u16 + 1).to_be_bytes().map(u16::from);
+            let steps = |stored: u8| base + (u16::from(stored) * whole + ((u16::from(stored) * part) >> 8)) as i16;
             let pairs = sums.iter_mut().zip(&token.stored[windows.clone()]);
             if mode == MatchMode::All && place > 0 {
                 pairs.for_each(|(sum, &stored)| {
@@ -116,6 +117,11 @@ impl WindowBounds {
     #[inline]
     pub fn needed_for(&self, score: f64) -> i16 {
         ((score * self.steps_per_score) as i16).max(1)
+    }
+
+    /// The highest sum of any window.
+    pub fn peak(&self) -> i16 {
+        self.peaks.iter().fold(0, |highest, &peak| peak.max(highest))
     }
 
     /// A sum that about `windows` of the best windows reach, or 0 if it takes them all.

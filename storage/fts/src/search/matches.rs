@@ -38,8 +38,7 @@ fn for_each_window(
     let (segment, windows) = (&search.part.segment, search.part.windows());
     let mut tokens: Vec<_> = search.present().collect();
     tokens.sort_by_key(|(_, token)| token.summary.documents);
-    let open =
-        |&(number, token): &(usize, &super::Token)| token.cursor(segment, query, number, IndexRecordOption::Basic);
+    let open = |(_, token): &(usize, &super::Token)| token.cursor(segment, query, IndexRecordOption::Basic);
     let mut cursors = tokens.iter().map(open).collect::<Result<Vec<_>, _>>()?;
 
     if query.mode == MatchMode::Any {

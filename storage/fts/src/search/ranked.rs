@@ -9,15 +9,16 @@ use concord_proto::v1::MatchMode;
 use tantivy::schema::IndexRecordOption;
 
 use super::PartSearch;
-use super::bounds::{MARGIN, TokenBounds, Widening, WindowBounds};
+use super::bounds::{TokenBounds, Widening, WindowBounds};
 use super::token::Token;
-use crate::score::{K1, saturation};
+use crate::score::K1;
+use crate::segment::summary::stored_saturation;
 use crate::segment::{TokenCursor, WINDOW_DOCS, set_bits};
 use crate::{FileError, INDEX_COLUMNS_MAX, Part, ScoredKey, Scorer, TopHits};
 
 const WINDOW: usize = WINDOW_DOCS as usize;
 /// The first pass takes this many windows for each hit that is asked for.
-const FIRST_PASS_WINDOWS_PER_HIT: usize = 2;
+const FIRST_PASS_WINDOWS_PER_HIT: usize = 4;
 
 /// The part's best documents, among those that score at least `floor`.
 pub(super) fn best(search: &PartSearch, scorer: &Scorer, floor: f64) -> Result<Vec<ScoredKey<u32>>, FileError> {
@@ -31,11 +32,11 @@ pub(super) fn best(search: &PartSearch, scorer: &Scorer, floor: f64) -> Result<V
     let mut top = TopHits::new(query.limit());
     top.raise_floor(floor);
     if let Some(&(number, weightiest)) = tokens.first()
-        && (query.mode == MatchMode::Any || tokens.len() == 1)
+        && (tokens.len() == 1 || (query.mode == MatchMode::Any && floor == 0.0))
     {
-        let alone = best_alone(part, scorer, number, weightiest, floor);
-        let rest = ceilings[number] * widening.apply(weightiest.summary.rest_bound);
-        if tokens.len() == 1 && (rest == 0.0 || rest < alone.floor()) {
+        let (alone, is_complete) =
+            best_alone(part, scorer, number, weightiest, floor, |stored| ceilings[number] * widening.apply(stored));
+        if tokens.len() == 1 && is_complete {
             return Ok(alone.into_sorted());
         }
         top.raise_floor(alone.floor());
@@ -46,10 +47,11 @@ pub(super) fn best(search: &PartSearch, scorer: &Scorer, floor: f64) -> Result<V
     let lanes: Vec<Lane> = tokens.iter().map(lane).collect();
     let bounds = WindowBounds::new(lanes.iter().map(|lane| &lane.bounds), part.windows(), query.mode);
     let mut window_search = WindowSearch::new(part, scorer, lanes, top);
-    let cut = bounds.reached_by(FIRST_PASS_WINDOWS_PER_HIT * query.limit());
+    // A floor from other parts is already that of real hits, so a first pass would gain little.
+    let cut = if floor > 0.0 { 0 } else { bounds.reached_by(FIRST_PASS_WINDOWS_PER_HIT * query.limit()) };
     for (lowest, highest) in [(cut, i16::MAX), (0, cut - 1)] {
         let lowest = lowest.max(bounds.needed_for(window_search.top.floor()));
-        if lowest <= highest {
+        if lowest <= highest.min(bounds.peak()) {
             window_search.rewind()?;
             bounds.for_each_between(lowest, highest, |window| bounds.needed_for(window_search.visit(window)));
         }
@@ -57,26 +59,35 @@ pub(super) fn best(search: &PartSearch, scorer: &Scorer, floor: f64) -> Result<V
     Ok(window_search.top.into_sorted())
 }
 
-/// Scores a token's best documents as if they had no other token, which they score at least.
-fn best_alone(part: &Part, scorer: &Scorer, number: usize, token: &Token, floor: f64) -> TopHits<u32> {
-    let segment = &part.segment;
-    let mut top = TopHits::new(scorer.query.limit());
+/// Scores a token's best documents as if they had no other token, which they score at least. Also
+/// says whether no other document could score so well by this token. `bound` widens a saturation.
+fn best_alone(
+    part: &Part,
+    scorer: &Scorer,
+    number: usize,
+    token: &Token,
+    floor: f64,
+    bound: impl Fn(f64) -> f64,
+) -> (TopHits<u32>, bool) {
+    let (lengths, summary) = (&part.segment.lengths, &token.summary);
+    let (mut top, average_length) = (TopHits::new(scorer.query.limit()), lengths.average());
     top.raise_floor(floor);
-    token.summary.for_each_best(segment.columns.len(), |doc, occurrences| {
+    let read_all = summary.for_each_best(part.segment.columns.len(), |doc, occurrences| {
         let frequency = scorer.query.weigh(|position| occurrences[position]);
         if frequency > 0.0 && part.is_live(doc) {
-            let damping = scorer.damping(|position| segment.lengths.get(doc, position));
+            let damping = scorer.damping(|position| lengths.get(doc, position));
             top.offer(scorer.score(damping, |token| if token == number { frequency } else { 0.0 }), || doc);
         }
+        bound(stored_saturation(occurrences, lengths.total(doc), average_length)) >= top.floor()
     });
-    top
+    let is_complete = !read_all || summary.rest_bound == 0.0 || bound(summary.rest_bound) < top.floor();
+    (top, is_complete)
 }
 
 /// One token's way through the windows.
 struct Lane<'s> {
     number: usize,
     token: &'s Token,
-    ceiling: f64,
     bounds: TokenBounds<'s>,
     /// In the current window, what the lanes after this one can add together.
     later: f64,
@@ -85,7 +96,7 @@ struct Lane<'s> {
 impl<'s> Lane<'s> {
     fn new(number: usize, token: &'s Token, ceiling: f64, widening: Widening, windows: usize) -> Self {
         let bounds = TokenBounds::new(token.summary.bounds(windows), ceiling, widening);
-        Self { number, token, ceiling: MARGIN * ceiling, bounds, later: 0.0 }
+        Self { number, token, bounds, later: 0.0 }
     }
 }
 
@@ -121,7 +132,6 @@ struct WindowSearch<'s> {
     frequencies: Vec<Frequencies>,
     /// By position in the index.
     weights: [f64; INDEX_COLUMNS_MAX],
-    dampings: [f64; WINDOW],
     /// Bounds of what the lanes so far add to each candidate.
     partial: [f64; WINDOW],
     top: TopHits<u32>,
@@ -132,13 +142,12 @@ impl<'s> WindowSearch<'s> {
         let mut weights = [0.0; INDEX_COLUMNS_MAX];
         scorer.query.columns.iter().for_each(|column| weights[column.position] = column.weight);
         let frequencies = vec![Frequencies { known: 0, values: [0.0; WINDOW] }; scorer.query.tokens.len()];
-        let (dampings, partial) = ([0.0; WINDOW], [0.0; WINDOW]);
-        Self { part, scorer, lanes, cursors: Vec::new(), frequencies, weights, dampings, partial, top }
+        Self { part, scorer, lanes, cursors: Vec::new(), frequencies, weights, partial: [0.0; WINDOW], top }
     }
 
     fn rewind(&mut self) -> Result<(), FileError> {
         let (segment, query) = (&self.part.segment, self.scorer.query);
-        let open = |lane: &Lane| lane.token.cursor(segment, query, lane.number, IndexRecordOption::WithFreqs);
+        let open = |lane: &Lane| lane.token.cursor(segment, query, IndexRecordOption::WithFreqs);
         self.cursors = self.lanes.iter().map(open).collect::<Result<_, _>>()?;
         Ok(())
     }
@@ -147,15 +156,17 @@ impl<'s> WindowSearch<'s> {
     fn visit(&mut self, window: usize) -> f64 {
         let first_doc = window as u32 * WINDOW_DOCS;
         for place in set_bits(self.candidates(window)) {
-            let score = self.scorer.score(self.dampings[place], |token| self.frequencies[token].get(place));
-            self.top.offer(score, || first_doc + place as u32);
+            let doc = first_doc + place as u32;
+            let damping = self.scorer.damping(|position| self.part.segment.lengths.get(doc, position));
+            self.top.offer(self.scorer.score(damping, |token| self.frequencies[token].get(place)), || doc);
         }
         self.top.floor()
     }
 
-    /// The matches that may reach the floor. Their frequencies and dampings are left filled in.
+    /// The matches that may reach the floor. Their frequencies are left filled in. No length is
+    /// read yet, as each is a cache miss.
     fn candidates(&mut self, window: usize) -> u64 {
-        let Self { part, scorer, lanes, cursors, frequencies, weights, dampings, partial, top } = self;
+        let Self { part, scorer, lanes, cursors, frequencies, weights, partial, top } = self;
         let (first_doc, floor) = (window as u32 * WINDOW_DOCS, top.floor());
         let needs_all = scorer.query.mode == MatchMode::All;
         let mut remaining = 0.0;
@@ -176,17 +187,14 @@ impl<'s> WindowSearch<'s> {
                 return 0;
             }
             remaining = lane.later;
-            if lane.bounds.at(window) == 0.0 {
+            let bound = lane.bounds.at(window);
+            if bound == 0.0 {
                 continue;
             }
             let weighted = |position: usize, count: u32| weights[position % INDEX_COLUMNS_MAX] * f64::from(count);
             if unseen != 0 {
                 cursor.for_each_in(window, |place, position, count| found.add(place, weighted(position, count)));
-                for place in set_bits(found.known & unseen) {
-                    dampings[place] =
-                        scorer.damping(|position| part.segment.lengths.get(first_doc + place as u32, position));
-                    partial[place] = 0.0;
-                }
+                set_bits(found.known & unseen).for_each(|place| partial[place] = 0.0);
                 candidates |= found.known & unseen;
                 unseen &= !found.known;
             } else {
@@ -200,7 +208,7 @@ impl<'s> WindowSearch<'s> {
                 (candidates, unseen) = (candidates & found.known, 0);
             }
             for place in set_bits(candidates) {
-                partial[place] += lane.ceiling * saturation(found.get(place), dampings[place]);
+                partial[place] += if found.known >> place & 1 == 1 { bound } else { 0.0 };
                 candidates &= !(u64::from(partial[place] + remaining < floor) << place);
             }
         }

@@ -1,50 +1,29 @@
 //! One token of a query in one segment: its summary, its postings, and its count of live rows.
 
-use std::sync::OnceLock;
-
-use tantivy::directory::OwnedBytes;
 use tantivy::schema::IndexRecordOption;
 
-use crate::segment::summary::{self, Summary};
+use crate::segment::summary::Summary;
 use crate::segment::{TermInfos, TokenCursor};
 use crate::{FileError, Part, Query, Segment};
 
 pub(super) struct Token {
     pub summary: Summary,
-    /// Looked up when first needed: the summary alone answers many searches.
-    infos: OnceLock<TermInfos>,
+    infos: TermInfos,
 }
 
 impl Token {
     pub fn look_up(segment: &Segment, text: &[u8]) -> Result<Option<Self>, FileError> {
-        if let Some(summary) = segment.stored_summary(text)? {
-            return Ok(Some(Self { summary, infos: OnceLock::new() }));
-        }
-        let infos = segment.columns.look_up(text)?;
-        if infos.iter().all(Option::is_none) {
-            return Ok(None);
-        }
-        let mut encoded = Vec::with_capacity(256);
-        let documents = summary::write(&segment.columns, &segment.lengths, &infos, &mut encoded)?;
-        Ok(Some(Self { summary: Summary::open(OwnedBytes::new(encoded), documents)?, infos: infos.into() }))
+        Ok(segment.look_up(text)?.map(|(summary, infos)| Self { summary, infos }))
     }
 
-    /// A new cursor over the searched columns. `number` is the token's in the query.
+    /// A new cursor over the searched columns.
     pub fn cursor(
         &self,
         segment: &Segment,
         query: &Query,
-        number: usize,
         record: IndexRecordOption,
     ) -> Result<TokenCursor, FileError> {
-        let infos = match self.infos.get() {
-            Some(infos) => infos,
-            None => {
-                let found = segment.columns.look_up(&query.tokens[number])?;
-                self.infos.get_or_init(|| found)
-            }
-        };
-        Ok(segment.columns.cursor(infos, query.columns.iter().map(|column| column.position), record)?)
+        Ok(segment.columns.cursor(&self.infos, query.columns.iter().map(|column| column.position), record)?)
     }
 
     /// The live documents that have the token in a searched column.
@@ -59,7 +38,7 @@ impl Token {
         if let Some((count, [])) = earlier {
             return Ok(count);
         }
-        let mut cursor = self.cursor(&part.segment, query, number, IndexRecordOption::Basic)?;
+        let mut cursor = self.cursor(&part.segment, query, IndexRecordOption::Basic)?;
         let count = match earlier {
             Some((count, deaths)) => count - count_among(&mut cursor, deaths),
             None if summary_fits => self.summary.documents - self.count_dead(part, &mut cursor),

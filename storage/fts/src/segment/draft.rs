@@ -4,21 +4,25 @@ use std::io::Write;
 use std::path::Path;
 
 use concord_codec::KeyRange;
-use concord_proto::internal::{SegmentContents, TantivyFile};
+use concord_proto::internal::{Extent, SegmentContents, TantivyFile};
 use smallvec::smallvec;
 use tantivy::columnar::ColumnarWriter;
 use tantivy::directory::TerminatingWrite;
 use tantivy::fieldnorm::FieldNormsSerializer;
 use tantivy::index::SegmentComponent;
-use tantivy::postings::{FieldSerializer, InvertedIndexSerializer, TermInfo};
+use tantivy::postings::{FieldSerializer, InvertedIndexSerializer};
 use tantivy::schema::Field;
 use tantivy::store::{Compressor, StoreWriter};
-use tantivy::termdict::{TermDictionaryBuilder, TermMerger};
+use tantivy::termdict::TermMerger;
 use tantivy::{Directory, Index, IndexSettings, TantivyError};
 
 use super::keys::KeyListWriter;
+use super::summary_table::SummaryTableWriter;
 use super::{Columns, Lengths, SegmentDirectory, TermInfos, summary};
 use crate::{FileError, FileWriter, SegmentInfo, TrackedFtsIndexMeta};
+
+/// A token with fewer postings has no stored summary: one is made when a search needs it.
+const SUMMARISED_POSTINGS_MIN: u32 = 64;
 
 pub(crate) struct Draft<'m> {
     meta: &'m TrackedFtsIndexMeta,
@@ -26,6 +30,7 @@ pub(crate) struct Draft<'m> {
     keys: KeyListWriter,
     deleted_keys: KeyListWriter,
     lengths: Lengths,
+    summarised_postings_min: u32,
 }
 
 impl<'m> Draft<'m> {
@@ -63,7 +68,14 @@ impl<'m> Draft<'m> {
         let mut metas = index.load_metas()?;
         metas.segments.push(segment.meta().clone());
         directory.atomic_write("meta.json".as_ref(), &serde_json::to_vec(&metas).map_err(std::io::Error::from)?)?;
-        Ok(Self { meta, directory, keys, deleted_keys, lengths })
+        Ok(Self { meta, directory, keys, deleted_keys, lengths, summarised_postings_min: SUMMARISED_POSTINGS_MIN })
+    }
+
+    /// For a segment that will be searched for long. A small one, such as each of a table's many
+    /// shards has, stores summaries of rarer tokens, so that a table needs about as many made anew
+    /// for a search however it is cut.
+    pub(super) fn lasting(self) -> Self {
+        Self { summarised_postings_min: (self.keys.len() / 8192).clamp(8, SUMMARISED_POSTINGS_MIN), ..self }
     }
 
     /// Adds the segment to a file, unless it has neither documents nor deleted keys.
@@ -102,24 +114,20 @@ impl<'m> Draft<'m> {
         let columns = Columns::open(self.directory.clone(), self.meta)?;
         let mut tokens =
             TermMerger::new(columns.iter().map(|column| column.terms().stream()).collect::<Result<_, _>>()?);
-        let mut dictionary = TermDictionaryBuilder::create(Vec::new())?;
-        let mut section = file.section(&[])?.unwrap_or_default();
+        let (mut table, offset) = (SummaryTableWriter::default(), file.written());
         let mut encoded = Vec::new();
         while tokens.advance() {
             let mut infos: TermInfos = smallvec![None; columns.len()];
             tokens.current_segment_ords_and_term_infos().for_each(|(position, info)| infos[position] = Some(info));
-            if infos.iter().flatten().map(|info| info.doc_freq).sum::<u32>() < summary::STORED_POSTINGS_MIN {
+            if infos.iter().flatten().map(|info| info.doc_freq).sum::<u32>() < self.summarised_postings_min {
                 continue;
             }
             encoded.clear();
-            let doc_freq = summary::write(&columns, &self.lengths, &infos, &mut encoded)?;
-            file.section(&encoded)?;
-            let postings_range = section.length as usize..section.length as usize + encoded.len();
-            section.length = postings_range.end as u64;
-            dictionary.insert(tokens.key(), &TermInfo { doc_freq, postings_range, positions_range: 0..0 })?;
+            let documents = summary::write(&columns, &self.lengths, &infos, &mut encoded)?;
+            file.section(&table.add(tokens.key(), documents, &infos, &encoded))?;
         }
-        contents.summaries = Some(section);
-        contents.summary_dictionary = file.section(&dictionary.finish()?)?;
+        contents.summaries = Some(Extent { offset, length: table.records_bytes() });
+        contents.summary_slots = file.section(&table.slots())?;
         Ok(())
     }
 }

@@ -66,6 +66,7 @@ pub(crate) fn merge<'m>(
     Draft::new(meta, keys, deleted_keys, &lengths, Some(scratch), |position, serializer| {
         Ok(merge_column(parts, &renumberings, position, serializer)?)
     })
+    .map(Draft::lasting)
 }
 
 /// Cuts `range` into pieces, each with at most `documents_max` of the parts' live documents.

@@ -9,10 +9,10 @@ mod lengths;
 mod merge;
 mod postings;
 pub(crate) mod summary;
+mod summary_table;
 
 use concord_proto::internal::{Extent, SegmentContents};
-use tantivy::directory::{FileSlice, OwnedBytes};
-use tantivy::termdict::TermDictionary;
+use tantivy::directory::OwnedBytes;
 
 pub use self::build::SourceRow;
 pub(crate) use self::build::build;
@@ -23,6 +23,7 @@ pub use self::merge::cut_evenly;
 pub(crate) use self::merge::merge;
 pub(crate) use self::postings::{Columns, TermInfos, TokenCursor, WINDOW_DOCS, set_bits};
 use self::summary::Summary;
+use self::summary_table::SummaryTable;
 use crate::{FileError, TrackedFtsIndexMeta};
 
 /// An open segment.
@@ -34,8 +35,7 @@ pub struct Segment {
     /// Keys that were deleted, and so hide what older segments have for them.
     pub(crate) deleted_keys: KeyList,
     pub(crate) lengths: Lengths,
-    summary_dictionary: TermDictionary,
-    summaries: OwnedBytes,
+    summaries: SummaryTable,
 }
 
 impl Segment {
@@ -49,15 +49,13 @@ impl Segment {
             directory.insert(file.name.as_ref(), section(file.extent)?);
         }
         let keys = KeyList::open(section(contents.keys)?)?;
-        let dictionary = FileSlice::new(std::sync::Arc::new(section(contents.summary_dictionary)?));
         Ok(Self {
             meta: meta.clone(),
             columns: Columns::open(directory, meta)?,
             deleted_keys: KeyList::open(section(contents.deleted_keys)?)?,
             lengths: Lengths::open(section(contents.lengths)?, keys.len(), contents.column_tokens.clone())?,
             keys,
-            summary_dictionary: TermDictionary::open(dictionary)?,
-            summaries: section(contents.summaries)?,
+            summaries: SummaryTable { slots: section(contents.summary_slots)?, records: section(contents.summaries)? },
         })
     }
 
@@ -69,12 +67,17 @@ impl Segment {
         self.documents().div_ceil(WINDOW_DOCS) as usize
     }
 
-    /// The summary that was stored for a frequent token.
-    pub(crate) fn stored_summary(&self, token: &[u8]) -> Result<Option<Summary>, FileError> {
-        let Some(info) = self.summary_dictionary.get(token)? else { return Ok(None) };
-        if info.postings_range.end > self.summaries.len() {
-            return Err(FileError::Damaged("a summary lies outside its section"));
+    /// A token's summary, and where its postings are. A rare token's summary is made now.
+    pub(crate) fn look_up(&self, token: &[u8]) -> Result<Option<(Summary, TermInfos)>, FileError> {
+        if let Some(stored) = self.summaries.get(token, self.columns.len())? {
+            return Ok(Some(stored));
         }
-        Summary::open(self.summaries.slice(info.postings_range), info.doc_freq).map(Some)
+        let infos = self.columns.look_up(token)?;
+        if infos.iter().all(Option::is_none) {
+            return Ok(None);
+        }
+        let mut encoded = Vec::with_capacity(256);
+        let documents = summary::write(&self.columns, &self.lengths, &infos, &mut encoded)?;
+        Ok(Some((Summary::open(OwnedBytes::new(encoded), documents)?, infos)))
     }
 }

@@ -16,11 +16,9 @@ use tantivy::directory::OwnedBytes;
 use tantivy::schema::IndexRecordOption;
 
 use super::{Columns, Lengths, TermInfos, WINDOW_DOCS, set_bits};
-use crate::score::{damping, saturation};
+use crate::score::damping;
 use crate::{FileError, TopHits};
 
-/// Summaries are stored for tokens with this many postings. A rarer token's is made when needed.
-pub(crate) const STORED_POSTINGS_MIN: u32 = 64;
 /// The usual ten hits, with room for ties and deletes.
 const BEST_DOCUMENTS: usize = 16;
 /// A bound of `n` says that no saturation in the window is above `n / BOUND_STEPS`. 0 is absence.
@@ -49,16 +47,20 @@ impl Summary {
         Ok(Self { documents, rest_bound, dense: dense != 0, bounds_at, bytes })
     }
 
-    /// Calls `visit` with each of the best documents and its occurrences in each column.
-    pub fn for_each_best(&self, columns: usize, mut visit: impl FnMut(u32, &[u32])) {
+    /// Calls `visit` with each of the best documents, best first, and its occurrences in each
+    /// column, until it returns `false`. Returns whether it never did.
+    pub fn for_each_best(&self, columns: usize, mut visit: impl FnMut(u32, &[u32]) -> bool) -> bool {
         let mut encoded = &self.bytes[HEADER_BYTES..self.bounds_at];
         let mut occurrences: SmallVec<[u32; 4]> = smallvec![0; columns];
         while !encoded.is_empty() {
             let mut next = || decode_varint(&mut encoded).unwrap_or_default() as u32;
             let doc = next();
             occurrences.fill_with(next);
-            visit(doc, &occurrences);
+            if !visit(doc, &occurrences) {
+                return false;
+            }
         }
+        true
     }
 
     /// A bound for each of the segment's windows.
@@ -74,6 +76,14 @@ impl Summary {
         }
         Cow::Owned(bounds)
     }
+}
+
+/// The share, from 0 up to 1, of a token's greatest possible score that a document earns by the
+/// segment's own statistics.
+#[inline]
+pub(crate) fn stored_saturation(occurrences: &[u32], length: u32, average_length: f64) -> f64 {
+    let frequency = f64::from(occurrences.iter().sum::<u32>());
+    frequency / (frequency + damping(length.into(), average_length))
 }
 
 /// Reads a token's postings, appends its summary to `output`, and returns its number of documents.
@@ -96,8 +106,7 @@ pub(crate) fn write(columns: &Columns, lengths: &Lengths, infos: &TermInfos, out
         for place in set_bits(mask) {
             let doc = window as u32 * WINDOW_DOCS + place as u32;
             let counts = &mut occurrences[place * width..][..width];
-            let frequency = counts.iter().sum::<u32>();
-            let share = saturation(frequency.into(), damping(lengths.total(doc).into(), average_length));
+            let share = stored_saturation(counts, lengths.total(doc), average_length);
             highest = highest.max(share);
             best.offer(share, || (doc, SmallVec::from_slice(counts)));
             counts.iter_mut().for_each(|count| *count = 0);
