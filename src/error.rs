@@ -26,8 +26,10 @@ pub enum ErrorKind {
     AlreadyExists,
     /// The request is sound, but the cluster's state forbids it. The message says what to change.
     Conflict,
-    /// Nothing was applied, and it is safe to try again.
+    /// It is safe to try again: nothing was applied, or the call does no harm when repeated.
     Unavailable,
+    /// A node is overloaded, or nearly out of disk. Nothing was applied; try again later.
+    Exhausted,
     /// No member of a cluster answers at the address. Nothing was applied.
     Unreachable,
     /// It may have been applied, or may yet be. Read, or repeat it if that does no harm.
@@ -36,12 +38,13 @@ pub enum ErrorKind {
     Internal,
 }
 
-const KINDS: [(ErrorKind, Code, &str); 8] = [
+const KINDS: [(ErrorKind, Code, &str); 9] = [
     (ErrorKind::Invalid, Code::InvalidArgument, "invalid"),
     (ErrorKind::NotFound, Code::NotFound, "not-found"),
     (ErrorKind::AlreadyExists, Code::AlreadyExists, "already-exists"),
     (ErrorKind::Conflict, Code::FailedPrecondition, "conflict"),
     (ErrorKind::Unavailable, Code::Unavailable, "not-applied"),
+    (ErrorKind::Exhausted, Code::ResourceExhausted, "exhausted"),
     (ErrorKind::Unreachable, Code::Unavailable, "no-cluster"),
     (ErrorKind::OutcomeUnknown, Code::Unknown, "outcome-unknown"),
     (ErrorKind::Internal, Code::Internal, "internal"),
@@ -72,6 +75,10 @@ impl Error {
         Self::new(ErrorKind::Unavailable, message)
     }
 
+    pub(crate) fn exhausted(message: impl Display) -> Self {
+        Self::new(ErrorKind::Exhausted, message)
+    }
+
     pub(crate) fn unknown(cause: impl Display) -> Self {
         Self::new(ErrorKind::OutcomeUnknown, format!("the outcome is unknown: {cause}"))
     }
@@ -84,9 +91,9 @@ impl Error {
         self.kind
     }
 
-    /// Whether nothing was applied, and the same call may succeed later.
+    /// Whether the same call is safe to repeat, and may succeed later.
     pub fn is_retryable(&self) -> bool {
-        matches!(self.kind, ErrorKind::Unavailable | ErrorKind::Unreachable)
+        matches!(self.kind, ErrorKind::Unavailable | ErrorKind::Exhausted | ErrorKind::Unreachable)
     }
 
     /// Says where it happened.
@@ -155,7 +162,9 @@ impl From<Refusal> for Error {
 impl From<ReadError> for Error {
     fn from(error: ReadError) -> Self {
         match error {
-            ReadError::NotTracked(_) | ReadError::MissingFile(_) | ReadError::Cancelled => Self::unavailable(error),
+            ReadError::NotTracked(_) | ReadError::MissingFile(_) | ReadError::Tampered | ReadError::Cancelled => {
+                Self::unavailable(error)
+            }
             ReadError::Query(_) => Self::invalid(error),
             ReadError::Fault(_) => Self::internal(error),
         }

@@ -2,6 +2,7 @@
 
 use concord::api::*;
 use concord::{Client, ErrorKind, Node, NodeConfig, Source};
+use futures::future::join_all;
 use tempfile::TempDir;
 
 async fn founded(config: NodeConfig) -> Node {
@@ -193,4 +194,45 @@ async fn a_reply_past_its_limit_is_refused_and_keys_alone_are_not() {
         assert!(keys(&found).len() == 10 && found.hits[0].row.is_none());
     })
     .await;
+}
+
+#[tokio::test]
+async fn an_overloaded_node_says_retry_later_and_a_client_does() {
+    let folder = TempDir::new().unwrap();
+    let mut config = NodeConfig::new(folder.path()).listen("127.0.0.1:0");
+    config.requests_max = 2;
+    let node = founded(config).await;
+    let bare = rows_client::RowsClient::connect(format!("http://{}", node.address())).await.unwrap();
+    let write = |id| {
+        let (mut bare, mutations) = (bare.clone(), vec![Mutation::put(note(id, "kettle"))]);
+        async move { bare.write(WriteRequest { table: "notes".into(), mutations }).await }
+    };
+    let refusals: Vec<_> = join_all((0..200).map(write)).await.into_iter().filter_map(Result::err).collect();
+    assert!(
+        !refusals.is_empty() && refusals.iter().all(|status| status.code() == tonic::Code::ResourceExhausted),
+        "{refusals:?}"
+    );
+    let count = async || node.search(SearchRequest::new("notes", "words", "kettle").with_count()).await.unwrap().total;
+    assert_eq!(count().await, Some(200 - refusals.len() as u64), "a refused write changes nothing");
+
+    assert!(join_all((0..200).map(|id| node.put("notes", note(id, "kettle")))).await.iter().all(Result::is_ok));
+    assert_eq!(count().await, Some(200));
+}
+
+#[tokio::test]
+async fn settings_that_could_not_work_are_refused_before_the_folder_is_made() {
+    let folder = TempDir::new().unwrap();
+    let spoilers: [fn(&mut NodeConfig); 5] = [
+        |config| config.storage.flush_bytes = 0,
+        |config| config.storage.file_bytes_max = 0,
+        |config| config.storage.delta_bytes_max = 1,
+        |config| config.requests_max = 0,
+        |config| config.feature_level = 0,
+    ];
+    for spoil in spoilers {
+        let mut config = NodeConfig::new(folder.path().join("data"));
+        spoil(&mut config);
+        assert_eq!(Node::start(config).await.err().unwrap().kind(), ErrorKind::Invalid);
+        assert!(!folder.path().join("data").exists());
+    }
 }

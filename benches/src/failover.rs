@@ -13,7 +13,15 @@ use crate::workload::Workload;
 const KILLS: usize = 5;
 const BATCH_ROWS: usize = 200;
 
-/// The longest time from `kill -9` to the next acknowledged write, over several kills in the middle of writing.
+#[derive(Clone, Copy)]
+enum Loss {
+    KillLeader,
+    /// Its connections stay open, as when a machine or its network dies.
+    PauseLeader,
+    KillAll,
+}
+
+/// The longest time from a loss to the next acknowledged write, over several losses in the middle of writing.
 pub async fn measure(cluster: &mut Cluster, workload: &Workload, report: &mut Report) -> Result<()> {
     eprintln!("killing nodes");
     let (client, mut batch) = (cluster.client()?, Vec::new());
@@ -23,9 +31,11 @@ pub async fn measure(cluster: &mut Cluster, workload: &Workload, report: &mut Re
             client.get(TABLE, id).await?.and_then(|stored| stored.row).context("a row is missing")?,
         ));
     }
-    for (kill_all, work) in
-        [(false, "writes resume after kill -9 of the leader"), (true, "writes resume after kill -9 and restart of all")]
-    {
+    for (loss, work) in [
+        (Loss::KillLeader, "writes resume after kill -9 of the leader"),
+        (Loss::PauseLeader, "writes resume after the leader falls silent"),
+        (Loss::KillAll, "writes resume after kill -9 and restart of all"),
+    ] {
         let mut longest = Duration::ZERO;
         for _ in 0..KILLS {
             cluster.settle().await?;
@@ -33,18 +43,22 @@ pub async fn measure(cluster: &mut Cluster, workload: &Workload, report: &mut Re
             let load = tokio::spawn(async move { while writer.write(TABLE, rows.clone()).await.is_ok() {} });
             client.write(TABLE, batch.clone()).await?;
 
-            let killed = Instant::now();
-            cluster
-                .nodes
-                .iter_mut()
-                .enumerate()
-                .filter(|(place, _)| kill_all || *place == leader)
-                .for_each(|(_, node)| node.kill());
-            cluster.nodes.iter_mut().filter(|_| kill_all).try_for_each(|node| node.start())?;
-            eventually("a write succeeds", async || client.write(TABLE, batch.clone()).await.ok()).await?;
-            longest = longest.max(killed.elapsed());
+            let (lost, survivor) = (Instant::now(), cluster.nodes[(leader + 1) % cluster.nodes.len()].client()?);
+            match loss {
+                Loss::KillLeader => cluster.nodes[leader].kill(),
+                Loss::PauseLeader => cluster.nodes[leader].pause()?,
+                Loss::KillAll => {
+                    cluster.nodes.iter_mut().for_each(|node| node.kill());
+                    cluster.nodes.iter_mut().try_for_each(|node| node.start())?;
+                }
+            }
+            eventually("a write succeeds", async || survivor.write(TABLE, batch.clone()).await.ok()).await?;
+            longest = longest.max(lost.elapsed());
             load.abort();
-            cluster.nodes[leader].start()?;
+            match loss {
+                Loss::PauseLeader => cluster.nodes[leader].resume()?,
+                _ => cluster.nodes[leader].start()?,
+            }
         }
         report.absolute(&format!("{work}, worst of {KILLS}"), longest.as_secs_f64(), "s", Target::AtMost(3.0));
     }

@@ -69,9 +69,9 @@ impl Cluster {
         self.folder.path()
     }
 
-    /// Keeps the nodes' data and logs after the cluster is dropped.
-    pub fn keep_folder(&mut self) {
-        self.folder.disable_cleanup(true);
+    /// The loopback address that is this cluster's own.
+    pub fn host(&self) -> Ipv4Addr {
+        self.host
     }
 
     pub fn addresses(&self) -> String {

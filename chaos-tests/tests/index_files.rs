@@ -1,7 +1,10 @@
 //! Index files and builds on running nodes: lost files, leader changes, and freeing the disk.
 
+use std::io::Write;
 use std::path::Path;
+use std::time::Duration;
 
+use concord::ErrorKind;
 use concord::api::{AlterTableRequest, ColumnSpec, ColumnType, IndexSpec, IndexState, Mutation};
 use concord_chaos::{Cluster, WAIT_MAX, eventually};
 
@@ -113,4 +116,49 @@ async fn a_column_that_is_added_is_known_at_once_on_every_node() {
         let first = nodes[1].get(TABLE, 0).await.unwrap().unwrap().row.unwrap();
         assert_eq!((first.fields.len(), first.get(&name).unwrap().as_int()), (4, (round == 0).then_some(5)));
     }
+}
+
+#[tokio::test]
+async fn a_file_that_is_damaged_or_removed_under_a_running_node_heals() {
+    let (mut cluster, client) = cluster_of(3, &[]).await;
+    let mut model = Model::new();
+    model.write(&client, 500).await;
+    client.compact(TABLE).await.unwrap();
+    model.check_everywhere(&mut cluster).await;
+    for node in &cluster.nodes {
+        files_become(node, |count| count == 1).await;
+    }
+    let [damaged, removed] = [0, 1].map(|place| cluster.nodes[place].index_files().remove(0));
+    let sound = std::fs::read(&damaged).unwrap();
+    std::fs::File::options().write(true).open(&damaged).unwrap().write_all(&vec![0x55; sound.len() / 2]).unwrap();
+    std::fs::remove_file(&removed).unwrap();
+    model.check_everywhere(&mut cluster).await;
+    assert!([damaged, removed].iter().all(|path| std::fs::read(path).unwrap() == sound));
+}
+
+#[tokio::test]
+async fn a_nearly_full_disk_refuses_rows_still_serves_reads_and_drops_and_recovers() {
+    let (mut cluster, client) = cluster_of(3, &[]).await;
+    client.write(TABLE, (1..=2).map(|id| Mutation::put(row(id, "kettle"))).collect()).await.unwrap();
+    let follower = (cluster.leader_of(0).await.unwrap() + 1) % 3;
+    cluster.nodes[follower].arguments.push("--disk-reserve=1000PB".into());
+    cluster.nodes[follower].restart().unwrap();
+
+    let hasty = client.with_timeout(Duration::from_secs(1));
+    let refused =
+        async || hasty.put(TABLE, row(1, "kettle")).await.err().filter(|error| error.kind() == ErrorKind::Exhausted);
+    assert!(
+        eventually("rows are refused", refused)
+            .await
+            .unwrap()
+            .to_string()
+            .contains(&format!("node {} is nearly out of disk", follower + 1))
+    );
+    assert!(client.delete(TABLE, 2).await.unwrap());
+    assert_eq!(ids(&cluster.nodes[follower].client().unwrap().search(search("kettle")).await.unwrap()), [1]);
+    client.drop_index(TABLE, INDEX).await.unwrap();
+
+    cluster.nodes[follower].arguments.pop();
+    cluster.nodes[follower].restart().unwrap();
+    eventually("rows are taken again", async || client.put(TABLE, row(3, "pot")).await.ok()).await.unwrap();
 }

@@ -101,6 +101,7 @@ async fn verify(client: &Client, output: Output) -> Result<()> {
 
 fn state(node: &NodeStatus) -> &'static str {
     match (node.state(), node.up) {
+        (NodeState::Active, true) if node.low_disk => "low disk",
         (NodeState::Active, true) => "up",
         (NodeState::Active, false) => "down",
         _ => "draining",

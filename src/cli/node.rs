@@ -38,6 +38,9 @@ pub struct Arguments {
     /// How many bytes of new rows go into one index file [default: 32MiB]
     #[arg(long, value_name = "SIZE", value_parser = super::bytes)]
     flush_size: Option<u64>,
+    /// Refuse new rows while less disk than this is free [default: 1GiB, or 5% of a smaller disk]
+    #[arg(long, value_name = "SIZE", value_parser = super::bytes)]
+    disk_reserve: Option<u64>,
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
@@ -50,11 +53,14 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         .with_target(false)
         .init();
 
+    tracing::info!("starting concord {}", env!("CARGO_PKG_VERSION"));
+
     let mut config = NodeConfig::new(arguments.data).listen(arguments.listen);
     (config.advertise, config.join, config.zone) =
         (arguments.advertise, arguments.join, arguments.zone.unwrap_or_default());
     config.feature_level = arguments.feature_level.unwrap_or(config.feature_level);
     config.log_retention_bytes = arguments.log_retention.unwrap_or(config.log_retention_bytes);
+    config.disk_reserve_bytes = arguments.disk_reserve;
     if let Some(bytes) = arguments.flush_size {
         config.storage.flush_bytes = bytes as usize;
         config.storage.delta_bytes_max =

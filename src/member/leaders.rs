@@ -13,7 +13,7 @@ use prost::Message;
 use super::Member;
 use crate::catalog::{CATALOG_GROUP, Route};
 use crate::deadline::{Deadline, PATIENCE};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// How long a write waits for a flush before it is told to retry later.
 const FULL_DELTA_WAIT: Duration = Duration::from_secs(2);
@@ -46,7 +46,7 @@ impl Member {
                     return Ok(value);
                 }
                 Ok(Answer::Redirect(leader)) => next = leader,
-                Err(error) if error.is_retryable() => {
+                Err(error) if error.kind() == ErrorKind::Unavailable => {
                     self.peers().suspect(node);
                     failure = failure.or(Some(error.within(format!("node {node}"))));
                 }
@@ -83,14 +83,16 @@ impl Member {
         command: shard_command::Command,
         deadline: Deadline,
     ) -> Result<Outcome> {
-        let writes_rows = matches!(command, shard_command::Command::Write(_));
+        let write = if let shard_command::Command::Write(write) = &command { Some(write) } else { None };
+        let (writes_rows, adds_rows) =
+            (write.is_some(), write.is_some_and(|write| write.rows.iter().any(|row| row.cells.is_some())));
         let command = ShardCommand { command: Some(command) }.encode_to_vec().into();
-        self.propose(Proposal { group: shard_id, command, writes_rows }, deadline).await
+        self.propose(Proposal { group: shard_id, command, writes_rows, adds_rows }, deadline).await
     }
 
     pub async fn change_catalog_once(&self, command: catalog_command::Command, deadline: Deadline) -> Result<Outcome> {
         let command = CatalogCommand { command: Some(command) }.encode_to_vec().into();
-        self.propose(Proposal { group: CATALOG_GROUP, command, writes_rows: false }, deadline).await
+        self.propose(Proposal { group: CATALOG_GROUP, command, ..Proposal::default() }, deadline).await
     }
 
     /// Tries until the catalog has a leader.
@@ -103,6 +105,9 @@ impl Member {
         if group.leader() != Some(self.id()) {
             return Ok(Answer::Redirect(group.leader()));
         }
+        if proposal.adds_rows {
+            self.check_room(&group)?;
+        }
         let shard = self.store.find(proposal.group).filter(|_| proposal.writes_rows);
         let was_merged_away = || proposal.writes_rows && self.store.was_merged_away(proposal.group).unwrap_or(false);
         if let Some(shard) = shard {
@@ -110,7 +115,7 @@ impl Member {
             if !has_room() {
                 let mut applied = group.watch_applied();
                 let flushed = async { applied.wait_for(|_| has_room()).await.map(drop).map_err(Error::unavailable) };
-                let full = |_| Error::unavailable("rows arrive faster than they can be indexed; retry later");
+                let full = |_| Error::exhausted("rows arrive faster than they can be indexed; retry later");
                 deadline.within(FULL_DELTA_WAIT).limit(flushed).await.map_err(full)?;
             }
         }

@@ -1,5 +1,6 @@
 //! A node as a member of its cluster: its replicas, and its ways to the others'.
 
+mod disk;
 mod leaders;
 mod reading;
 
@@ -19,6 +20,7 @@ use concord_shard::{Shard, Store};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 
+use self::disk::Disk;
 pub(crate) use self::leaders::Answer;
 pub(crate) use self::reading::{Detours, check_view, shard_table};
 use crate::catalog::{CATALOG_GROUP, Catalog, CatalogMachine};
@@ -30,6 +32,7 @@ use crate::{Error, ErrorKind, Result};
 /// The most bytes of writes that a node works on at a time. Any more are told to retry later.
 const WRITE_BYTES_IN_FLIGHT_MAX: usize = 256 << 20;
 
+const REPORT_INTERVAL: Duration = Duration::from_millis(500);
 const FAREWELL: Duration = Duration::from_secs(2);
 
 pub(crate) struct Member {
@@ -42,6 +45,8 @@ pub(crate) struct Member {
     pub transfers: Arc<Transfers>,
     pub upkeep: Upkeep,
     pub write_budget: Semaphore,
+    pub request_budget: Semaphore,
+    disk: Disk,
     /// For groups with no replica here, the node that last took a proposal.
     leader_hints: Mutex<HashMap<u64, u64>>,
     accepted: AtomicBool,
@@ -90,6 +95,8 @@ impl Member {
             transfers,
             upkeep: Upkeep::new(wake),
             write_budget: Semaphore::new(WRITE_BYTES_IN_FLIGHT_MAX),
+            request_budget: Semaphore::new(core.config.requests_max.min(Semaphore::MAX_PERMITS)),
+            disk: Disk::new(&core.config),
             leader_hints: Mutex::default(),
         }))
     }
@@ -103,6 +110,7 @@ impl Member {
         self.match_groups_to_shards().await?;
         let host = self.host.clone();
         self.lifetime.spawn_vital(async move { Err(Error::internal(host.failed().await)) });
+        self.lifetime.spawn_vital(self.clone().watch_disk());
         self.lifetime.spawn_vital(self.clone().report_self());
         self.lifetime.spawn_vital(self.clone().follow_catalog());
         self.lifetime.spawn_vital(self.clone().keep_up());
@@ -115,7 +123,7 @@ impl Member {
     /// A node that was removed gets no more of the catalog, and learns that by reporting again.
     async fn report_self(self: Arc<Self>) -> Result<()> {
         let report = || async {
-            let command = Command::ReportNode(self.record.clone());
+            let command = Command::ReportNode(NodeRecord { low_disk: self.is_low_on_disk(), ..self.record.clone() });
             self.change_catalog(command, Deadline::after(PATIENCE)).await.map_err(Error::repeatable)
         };
         loop {
@@ -123,8 +131,14 @@ impl Member {
                 return self.bow_out(refusal).await;
             }
             self.accepted.store(true, Ordering::Release);
-            while self.fresh_catalog(Deadline::after(PATIENCE)).await.is_ok() {
-                tokio::time::sleep(PATIENCE).await;
+            // A report with an unknown outcome can land after a later one, so the catalog is what counts.
+            let is_current = |catalog: Arc<Catalog>| {
+                let told = |node: &NodeRecord| (node.low_disk, node.feature_level, node.address.clone());
+                catalog.node(self.id()).map(told)
+                    == Some((self.is_low_on_disk(), self.record.feature_level, self.record.address.clone()))
+            };
+            while self.fresh_catalog(Deadline::after(PATIENCE)).await.is_ok_and(is_current) {
+                tokio::time::sleep(REPORT_INTERVAL).await;
             }
         }
     }
@@ -232,6 +246,8 @@ impl Member {
                         return Err(error);
                     }
                 }
+                // Waiting here would only add to the load.
+                Err(error) if error.kind() == ErrorKind::Exhausted => return Err(error),
                 Err(error) => pauses.after(error).await?,
                 done => return done,
             }

@@ -68,6 +68,7 @@ impl Detours {
 impl Replica {
     pub async fn pass_barrier(&self, read: ReadMode, deadline: Deadline) -> Result<()> {
         match read {
+            _ if concord_hooks::planted("no-read-barrier") => Ok(()),
             ReadMode::Linearizable => deadline.within(PATIENCE).limit(self.group.read_barrier()).await,
             ReadMode::Local => Ok(()),
         }

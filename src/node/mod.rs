@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
 use concord_proto::internal::NodeRecord;
-use concord_proto::{FEATURE_LEVEL_LEGACY, FEATURE_LEVEL_MAX};
 use concord_raft::Host;
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, oneshot, watch};
@@ -117,18 +116,7 @@ impl Node {
     /// Opens the data folder and starts to serve. A node with an empty folder joins the cluster
     /// that `config` names, in the background, or else waits for [`Client::init_cluster`].
     pub async fn start(config: NodeConfig) -> Result<Self> {
-        if !(FEATURE_LEVEL_LEGACY..=FEATURE_LEVEL_MAX).contains(&config.feature_level) {
-            return Err(Error::invalid(format!(
-                "the feature level must be from {FEATURE_LEVEL_LEGACY} to {FEATURE_LEVEL_MAX}"
-            )));
-        } else if config.listen.is_none() && !config.join.is_empty() {
-            return Err(Error::invalid("a node that joins a cluster needs an address to listen on"));
-        }
-        config
-            .join
-            .iter()
-            .chain(&config.advertise)
-            .try_for_each(|address| crate::client::connect(address).map(drop))?;
+        config.check()?;
         let (folder, released) = Folder::open(&config.data)?;
         let (listener, address) = listen(&config).await?.unzip();
         let record = NodeRecord {

@@ -10,6 +10,7 @@ const HAND_OVERS_MAX: usize = 16;
 pub(super) struct NodePicture {
     pub zone: String,
     pub up: bool,
+    pub low_disk: bool,
     /// It is being removed, or has been down for too long.
     pub leaving: bool,
 }
@@ -105,11 +106,9 @@ impl Picture {
     }
 
     fn best_addition(&self, to: &[u64], load: &Counts) -> Option<u64> {
-        let candidates = self
-            .nodes
-            .keys()
-            .copied()
-            .filter(|node| !to.contains(node) && self.is_up(*node) && !self.is_leaving(*node));
+        let candidates = self.nodes.keys().copied().filter(|node| {
+            !to.contains(node) && self.is_up(*node) && !self.is_leaving(*node) && !self.nodes[node].low_disk
+        });
         candidates.min_by_key(|&node| (self.zone_mates(node, to), of(load, node)))
     }
 
@@ -186,7 +185,7 @@ mod tests {
     use super::*;
 
     fn picture(zones: &[&str], shards: u64) -> Picture {
-        let node = |zone: &&str| NodePicture { zone: zone.to_string(), up: true, leaving: false };
+        let node = |zone: &&str| NodePicture { zone: zone.to_string(), up: true, ..Default::default() };
         let group = |id| GroupPicture {
             id,
             placement: vec![1],

@@ -44,7 +44,15 @@ impl Memory {
             let (up, last_up) = (survey.is_up(node.id), self.last_up.entry(node.id).or_insert(now));
             *last_up = if up { now } else { *last_up };
             let dead = !up && settings.automatic() && passed(*last_up, settings.dead_node_seconds());
-            (node.id, NodePicture { zone: node.zone.clone(), up, leaving: dead || node.state() == NodeState::Draining })
+            (
+                node.id,
+                NodePicture {
+                    zone: node.zone.clone(),
+                    up,
+                    low_disk: node.low_disk,
+                    leaving: dead || node.state() == NodeState::Draining,
+                },
+            )
         });
         let nodes = nodes.collect();
 

@@ -4,10 +4,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use concord_hooks::failpoint;
 use concord_proto::internal::shard_command::Command;
 use concord_proto::internal::{FileInfo, Outcome, ShardCommand};
 use concord_raft::ProposeError;
-use concord_shard::{Job, failpoint};
+use concord_shard::Job;
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;

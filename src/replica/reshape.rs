@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use concord_hooks::failpoint;
 use concord_proto::internal::shard_command::Command;
 use concord_proto::internal::{
     AwaitMergeRequest, CommitMerge, Merge, ShardDescriptor, ShardReport, ShardRoute, SnapshotHeader, Split,
@@ -12,7 +13,7 @@ use concord_proto::internal::{
 };
 use concord_proto::v1::Done;
 use concord_raft::{Lane, Membership, founding_position};
-use concord_shard::{ShardState, failpoint};
+use concord_shard::ShardState;
 use futures::future::try_join_all;
 
 use crate::catalog::Route;

@@ -7,9 +7,10 @@ use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use concord_fts::IndexFile;
+use concord_hooks::failpoint;
 use concord_proto::internal::{FileInfo, StagedChunk};
 use concord_raft::{Lane, Outgoing, Peers};
-use concord_shard::{FileHold, FileStore, ReadError, failpoint};
+use concord_shard::{FileHold, FileStore, ReadError};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use concord_codec::version;
+use concord_hooks::failpoint;
 use concord_proto::internal::shard_command::Command;
 use concord_proto::internal::shard_order::Order;
 use concord_proto::internal::{SchemaSet, SetSchemas, SetSize, ShardOrder};
 use concord_raft::{Membership, ProposeError};
-use concord_shard::{Job, ShardView, Urgency, failpoint};
+use concord_shard::{Job, ShardView, Urgency};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::task::spawn_blocking;
@@ -28,6 +29,8 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 /// How long a delete's version is kept, for writes that bring their source's version.
 const TOMBSTONE_AGE: Duration = Duration::from_secs(24 * 3600);
 const TOMBSTONE_CHECK_INTERVAL: Duration = Duration::from_secs(3600);
+/// Soon enough for a node that restarts often to get to it.
+const FIRST_TOMBSTONE_CHECK: Duration = Duration::from_secs(300);
 const HAND_OVER_WAIT: Duration = Duration::from_secs(1);
 
 type Lane = Arc<tokio::sync::Mutex<()>>;
@@ -41,7 +44,7 @@ pub(super) struct Lanes {
     /// Splits, merges and changes of membership.
     shape: Lane,
     repair: Lane,
-    tombstones_checked: Mutex<Instant>,
+    tombstones_due: Mutex<Instant>,
 }
 
 pub(crate) struct Upkeep {
@@ -71,7 +74,13 @@ impl Upkeep {
     pub(super) fn lanes(&self, shard_id: u64) -> Arc<Lanes> {
         let new = || {
             let [short, long, shape, repair] = Default::default();
-            Arc::new(Lanes { short, long, shape, repair, tombstones_checked: Mutex::new(Instant::now()) })
+            Arc::new(Lanes {
+                short,
+                long,
+                shape,
+                repair,
+                tombstones_due: Mutex::new(Instant::now() + FIRST_TOMBSTONE_CHECK),
+            })
         };
         self.lanes.lock().entry(shard_id).or_insert_with(new).clone()
     }
@@ -105,6 +114,7 @@ impl Member {
     pub async fn keep_up(self: Arc<Self>) -> Result<()> {
         loop {
             self.match_groups_to_shards().await?;
+            self.store.files().notice_tampering();
             let catalog = self.catalog();
             for group in self.host.groups().iter().filter(|group| group.id() != CATALOG_GROUP) {
                 if let Ok(replica) = self.replica(group.id()) {
@@ -131,8 +141,10 @@ impl Member {
         });
         self.start_in(&lanes.long, replica, |view| {
             let urgency = replica.shard.delta_load().urgency();
-            let job = Job::next_long(view.state(), urgency).filter(|_| !lacks_files(view)).map(Chore::Job);
-            let expiry_due = lanes.tombstones_checked.lock().elapsed() >= TOMBSTONE_CHECK_INTERVAL;
+            let job = Job::next_long(view.state(), urgency)
+                .filter(|_| !lacks_files(view) && !self.is_low_on_disk())
+                .map(Chore::Job);
+            let expiry_due = *lanes.tombstones_due.lock() <= Instant::now();
             let measure = should_measure(view, catalog, urgency).then_some(Chore::Measure);
             measure.or(job).or(expiry_due.then_some(Chore::ExpireTombstones))
         });
@@ -180,7 +192,10 @@ impl Member {
                 let (shard, below) = (replica.shard.clone(), version::at(SystemTime::now() - TOMBSTONE_AGE));
                 match spawn_blocking(move || shard.expired_tombstones(below)).await?? {
                     Some(expiry) => drop(replica.propose(Command::ExpireTombstones(expiry)).await?),
-                    None => *self.upkeep.lanes(replica.shard.id()).tombstones_checked.lock() = Instant::now(),
+                    None => {
+                        *self.upkeep.lanes(replica.shard.id()).tombstones_due.lock() =
+                            Instant::now() + TOMBSTONE_CHECK_INTERVAL
+                    }
                 }
                 Ok(())
             }

@@ -136,6 +136,7 @@ impl Member {
             feature_level: node.feature_level,
             zone: node.zone.clone(),
             state: node.state,
+            low_disk: node.low_disk,
         };
         let is_settled = |route: &ShardRoute| {
             let current = survey.leader(route.id()).is_some_and(|(_, status)| status.epoch == route.described().epoch);
@@ -233,6 +234,7 @@ impl Member {
     ) -> Result<ReplicaCheck> {
         let attempt = || async move {
             let shard = self.replica(request.shard_id)?.shard;
+            self.store.files().notice_tampering();
             if shard.view().state().levels().files().any(|file| !self.store.files().is_open(file.id)) {
                 return Err(Error::unavailable("it lacks an index file"));
             }

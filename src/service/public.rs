@@ -23,7 +23,9 @@ impl Service {
         F: Future<Output = Result<R>>,
     {
         let (member, deadline) = (self.0.serving()?, Deadline::of_request(request.metadata()));
-        Ok(Response::new(self.0.lifetime.serve(run(member, request.into_inner(), deadline)).await?))
+        let overloaded = |_| crate::Error::exhausted("the node has too many requests under way; retry later");
+        let _budget = member.request_budget.try_acquire().map_err(overloaded)?;
+        Ok(Response::new(self.0.lifetime.serve(run(member.clone(), request.into_inner(), deadline)).await?))
     }
 }
 

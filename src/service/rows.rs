@@ -103,7 +103,7 @@ impl Member {
                 "the batch is {bytes} bytes, and the limit is {BATCH_BYTES_MAX}; send smaller ones"
             )));
         }
-        let overloaded = |_| Error::unavailable("the node has too many writes under way; retry later");
+        let overloaded = |_| Error::exhausted("the node has too many writes under way; retry later");
         let _budget = self.write_budget.try_acquire_many(bytes as u32 + 1024).map_err(overloaded)?;
 
         let (table, clock) = (&*table, version::at(SystemTime::now()));
@@ -123,7 +123,9 @@ impl Member {
         let failures = join_all(writes).await.into_iter().filter_map(Result::err);
         // The failure that forbids a retry is the one to report.
         failures
-            .max_by_key(|error: &Error| (error.kind() == ErrorKind::OutcomeUnknown, !error.is_retryable()))
+            .max_by_key(|error: &Error| {
+                (error.kind() == ErrorKind::OutcomeUnknown, error.kind() != ErrorKind::Unavailable)
+            })
             .map_or(Ok(()), Err)
     }
 

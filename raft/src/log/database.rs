@@ -198,7 +198,7 @@ fn decode(stored: &[u8]) -> io::Result<Entry> {
 
 fn write_all(db: &DB, tasks: &mpsc::Receiver<Task>, synced_ticket: &AtomicU64) {
     let mut synced = WriteOptions::default();
-    synced.set_sync(true);
+    synced.set_sync(!concord_hooks::planted("ack-before-fsync"));
     let (mut batch, mut buffer) = (WriteBatch::default(), Vec::new());
     // After a failure nothing more is written, as that would leave a hole in some log.
     let mut failure: Option<String> = None;

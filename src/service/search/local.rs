@@ -10,7 +10,7 @@ use concord_fts::{IndexKey, ScoredKey, Statistics, TopHits};
 use concord_proto::internal::ShardTable;
 use concord_proto::internal::search_step::Begin;
 use concord_proto::v1::FtsQueryInfo;
-use concord_shard::{PinnedIndex, ShardSearch};
+use concord_shard::{FileStore, PinnedIndex, ReadError, ShardSearch};
 use futures::future::try_join_all;
 use tokio::task::spawn_blocking;
 
@@ -46,6 +46,9 @@ pub(super) struct LocalSearch {
     shards: Vec<ShardSearch>,
     count: bool,
     light: bool,
+    files: Arc<FileStore>,
+    /// Of the node's index files, before any was read.
+    tamperings: u64,
     _cancel: CancelOnDrop,
 }
 
@@ -73,6 +76,7 @@ impl LocalSearch {
             .collect();
         try_join_all(barriers).await?;
 
+        let (files, tamperings) = (member.store.files().clone(), member.store.files().notice_tampering());
         let (info, cancel) = (begin.info.unwrap_or_default(), CancelOnDrop::default());
         let index_id = info.index_id.unwrap_or_default();
         let key = move |at: &ShardTable| IndexKey { table_id: at.table_id, index_id };
@@ -101,7 +105,7 @@ impl LocalSearch {
             Ok((shards, statistics))
         };
         let (shards, statistics) = run(light, gather).await?;
-        Ok((Self { shards, count: begin.count, light, _cancel: cancel }, statistics))
+        Ok((Self { shards, count: begin.count, light, files, tamperings, _cancel: cancel }, statistics))
     }
 
     pub async fn score(&mut self, table: Statistics) -> Result<Found, Failure> {
@@ -115,8 +119,12 @@ impl LocalSearch {
             }
             Ok((shards, Found { hits: top.into_sorted(), count }))
         };
+        let scored = run(self.light, score).await;
+        if self.files.notice_tampering() != self.tamperings {
+            return Err(ReadError::Tampered.into());
+        }
         let found;
-        (self.shards, found) = run(self.light, score).await?;
+        (self.shards, found) = scored?;
         Ok(found)
     }
 

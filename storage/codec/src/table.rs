@@ -102,8 +102,9 @@ impl Table {
             return Ok(self.range.clone());
         }
         let names = self.column_names(&self.shard_col_ids);
-        let value =
-            |name: &String| Some(fields.iter().find(|field| field.column == *name)?.value.clone().unwrap_or_default());
+        let value = |name: &String| {
+            Some(fields.iter().find(|field| field.column.eq_ignore_ascii_case(name))?.value.clone().unwrap_or_default())
+        };
         let prefix: Key = names.iter().map_while(value).collect();
         if prefix.values.len() != fields.len() {
             return Err(RowError::Within(if names.is_empty() { "none".to_owned() } else { names.join(", ") }));

@@ -46,6 +46,8 @@ pub enum ReadError {
     NotTracked(IndexKey),
     #[error("index file {0:016x} is missing on this node, and is being fetched")]
     MissingFile(u64),
+    #[error("an index file was changed while it was being read")]
+    Tampered,
     #[error("the request was cancelled")]
     Cancelled,
     #[error(transparent)]

@@ -1,17 +1,20 @@
 //! A node's folder of index files.
 //!
-//! A file gets its name only once it is whole, synced and verified. One that no shard lists stays
+//! A file is used only once it is whole, synced and verified. One that no shard lists stays
 //! for as long as it is held by a transfer, or pinned for a proposal that is not yet decided.
+//! Open files are mapped, so one that is changed or removed behind the node's back is verified again.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use concord_fts::{FileError, IndexFile};
 use concord_proto::internal::FileInfo;
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
@@ -19,7 +22,7 @@ use crate::{Fault, ReadError};
 
 const EXTENSION: &str = "fts";
 /// Frees a file whose leader gave up before it proposed.
-const PIN_TIME_MAX: Duration = Duration::from_secs(120);
+const PIN_TIME_MAX: Duration = Duration::from_secs(30);
 /// A restart forgets pins, so files found then get this long for their proposals to be applied.
 const PIN_TIME_AFTER_RESTART: Duration = Duration::from_secs(5);
 const DECIDED_REMEMBERED: usize = 1024;
@@ -27,6 +30,7 @@ const DECIDED_REMEMBERED: usize = 1024;
 #[derive(Default)]
 struct Slot {
     opened: Option<Arc<IndexFile>>,
+    watch: Option<WatchDescriptor>,
     pin: Option<Pin>,
 }
 
@@ -55,6 +59,9 @@ impl Registry {
 pub struct FileStore {
     folder: PathBuf,
     registry: Mutex<Registry>,
+    /// Locked while its events are taken in. `None` where the system has no watcher to spare.
+    watcher: Option<Mutex<Inotify>>,
+    tamperings: AtomicU64,
 }
 
 impl FileStore {
@@ -67,12 +74,22 @@ impl FileStore {
             match stem.and_then(|stem| u64::from_str_radix(stem.to_str()?, 16).ok()) {
                 Some(id) => {
                     let pin = Pin { proposal: None, until: Instant::now() + PIN_TIME_AFTER_RESTART };
-                    registry.on_disk.insert(id, Slot { opened: None, pin: Some(pin) });
+                    registry.on_disk.insert(id, Slot { pin: Some(pin), ..Slot::default() });
                 }
                 None => fs::remove_file(path)?,
             }
         }
-        Ok(Arc::new(Self { folder: folder.to_owned(), registry: Mutex::new(registry) }))
+        let watcher = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC);
+        let watcher = watcher
+            .inspect_err(|error| tracing::warn!(%error, "cannot watch the index files for changes"))
+            .ok()
+            .map(Mutex::new);
+        Ok(Arc::new(Self {
+            folder: folder.to_owned(),
+            registry: Mutex::new(registry),
+            watcher,
+            tamperings: AtomicU64::new(0),
+        }))
     }
 
     pub(crate) fn folder(&self) -> &Path {
@@ -81,6 +98,39 @@ impl FileStore {
 
     pub(crate) fn path(&self, id: u64) -> PathBuf {
         self.folder.join(format!("{id:016x}.{EXTENSION}"))
+    }
+
+    /// Opens and verifies a file, and watches it from before that.
+    fn verify(&self, path: &Path, info: &FileInfo) -> (Result<Arc<IndexFile>, FileError>, Option<WatchDescriptor>) {
+        let changes = AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_ATTRIB | AddWatchFlags::IN_MOVE_SELF;
+        let watch = self.watcher.as_ref().and_then(|watcher| watcher.lock().add_watch(path, changes).ok());
+        (IndexFile::open(path, info).map(Arc::new), watch)
+    }
+
+    /// Closes the files that something else has touched, and returns how often that has happened.
+    /// Whoever reads files compares this from before and after, and throws away what it read if it grew.
+    pub fn notice_tampering(&self) -> u64 {
+        if let Some(watcher) = self.watcher.as_ref().map(Mutex::lock) {
+            while let Ok(events) = watcher.read_events() {
+                let lost_events = events.iter().any(|event| event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW));
+                for slot in self.registry.lock().on_disk.values_mut() {
+                    if slot
+                        .watch
+                        .take_if(|watch| lost_events || events.iter().any(|event| event.wd == *watch))
+                        .is_some()
+                    {
+                        slot.opened = None;
+                        self.tamperings.fetch_add(1, Ordering::SeqCst);
+                    }
+                }
+            }
+        }
+        self.tamperings()
+    }
+
+    /// What [`Self::notice_tampering`] last returned.
+    pub(crate) fn tamperings(&self) -> u64 {
+        self.tamperings.load(Ordering::SeqCst)
     }
 
     /// Whether [`Self::get`] would succeed without touching the disk.
@@ -95,11 +145,14 @@ impl FileStore {
             Some(_) => {}
             None => return Err(ReadError::MissingFile(info.id)),
         }
-        let opened = IndexFile::open(&self.path(info.id), info).map(Arc::new);
+        let (opened, watch) = self.verify(&self.path(info.id), info);
         let mut registry = self.registry.lock();
         let Some(slot) = registry.on_disk.get_mut(&info.id) else { return Err(ReadError::MissingFile(info.id)) };
         match opened {
-            Ok(file) => Ok(slot.opened.get_or_insert(file).clone()),
+            Ok(file) => {
+                slot.watch = watch;
+                Ok(slot.opened.get_or_insert(file).clone())
+            }
             Err(error) if is_loss(&error) => slot.opened.clone().ok_or_else(|| {
                 tracing::warn!(%error, file = %self.path(info.id).display(), "discarding an index file");
                 registry.on_disk.remove(&info.id);
@@ -190,11 +243,15 @@ impl IncomingFile {
     /// Verifies and syncs the file, and adds it to the store. It is safe there while the hold lasts.
     pub fn commit(self, info: &FileInfo) -> Result<FileHold, Fault> {
         let Self { store, temporary } = self;
-        let opened = Arc::new(IndexFile::open(temporary.path(), info)?);
         temporary.as_file().sync_all()?;
-        let hold = store.hold([info.id]);
-        temporary.persist(store.path(info.id)).map_err(io::Error::from)?;
-        store.registry.lock().on_disk.entry(info.id).or_default().opened = Some(opened);
+        let (hold, path) = (store.hold([info.id]), store.path(info.id));
+        temporary.persist(&path).map_err(io::Error::from)?;
+        let (opened, watch) = store.verify(&path, info);
+        let opened = Some(opened.inspect_err(|_| drop(fs::remove_file(&path)))?);
+        let mut registry = store.registry.lock();
+        let slot = registry.on_disk.entry(info.id).or_default();
+        (slot.opened, slot.watch) = (opened, watch);
+        drop(registry);
         File::open(&store.folder)?.sync_all()?;
         Ok(hold)
     }

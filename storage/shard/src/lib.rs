@@ -8,7 +8,6 @@
 mod apply;
 mod delta;
 mod error;
-mod failpoint;
 mod files;
 mod index;
 mod jobs;
@@ -24,7 +23,6 @@ mod view;
 
 pub use delta::DeltaLoad;
 pub use error::{Fault, ReadError};
-pub use failpoint::failpoint;
 pub use files::{FileHold, FileStore, IncomingFile};
 pub use index::PinnedIndex;
 pub use jobs::{Job, Prepared, Urgency};

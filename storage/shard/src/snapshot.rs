@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use concord_codec::{Corrupt, KeyRange};
+use concord_hooks::failpoint;
 use concord_proto::internal::snapshot_chunk::Record as ChunkRecord;
 use concord_proto::internal::{PendingInstall, ShardMeta, SnapshotChunk, SnapshotHeader};
 use prost::Message;
@@ -20,7 +21,7 @@ use tempfile::TempDir;
 use crate::delta::mark_range;
 use crate::shard::Writing;
 use crate::store::{EVERY_REPLICA, Engine, Family, Record, SST_OPTIONS};
-use crate::{Fault, FileHold, Shard, ShardState, ShardView, Store, failpoint, range_of};
+use crate::{Fault, FileHold, Shard, ShardState, ShardView, Store, range_of};
 
 pub(crate) const SNAPSHOT_FORMAT: u32 = 1;
 const CHUNK_BYTES: usize = 1 << 20;
@@ -57,7 +58,11 @@ impl SnapshotExport {
     pub fn next_chunk(&mut self) -> Result<Option<Bytes>, Fault> {
         let mut chunk = SnapshotChunk::default();
         if !std::mem::replace(&mut self.header_sent, true) {
-            chunk.header = Some(self.view.header());
+            let header = chunk.header.insert(self.view.header());
+            if let Some(meta) = header.meta.as_mut().filter(|_| concord_hooks::planted("snapshot-drops-layout")) {
+                self.view.state.levels.encode(meta, true);
+                meta.fts_index_metas.clear();
+            }
         } else if let Some((family, range)) = self.remaining.pop_front() {
             chunk.family = family.name().to_owned();
             let mut bytes = 0;

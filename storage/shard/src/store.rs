@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use concord_codec::KeyRange;
+use concord_hooks::failpoint;
 use concord_proto::internal::{Position, SchemaSet, ShardDescriptor, ShardMeta, ShardProgress};
 use parking_lot::{Mutex, RwLock};
 use prost::Message;
@@ -19,7 +20,7 @@ use rocksdb::{
 
 use crate::delta::mark_range;
 use crate::shard::Writing;
-use crate::{Fault, FileStore, Settings, Shard, failpoint};
+use crate::{Fault, FileStore, Settings, Shard};
 
 /// RocksDB's column families.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,6 +103,8 @@ impl Engine {
         options.set_max_total_wal_size(256 << 20);
         options.set_log_level(LogLevel::Warn);
         options.set_keep_log_file_num(3);
+        // Recovery must stop where a power cut has taken the end of one log file, though a later one survived.
+        let options = options.get_options_from_string("track_and_verify_wals=true")?;
         let cache = Cache::new_lru_cache(settings.row_cache_bytes);
         let families = [Family::Records, Family::Rows, Family::Tombstones, Family::Marks]
             .map(|family| ColumnFamilyDescriptor::new(family.name(), family_options(Some(&cache))));

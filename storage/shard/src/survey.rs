@@ -83,6 +83,7 @@ impl Shard {
     }
 
     fn check_index(&self, key: IndexKey) -> Result<Option<String>, ReadError> {
+        self.engine.files.notice_tampering();
         let pinned = self.pin_index(key)?;
         let (index, tracked) = (&pinned.index, &pinned.index.tracked);
         let _hold = self.engine.files.hold(tracked.references.iter().filter_map(|reference| Some(reference.file?.id)));

@@ -4,7 +4,7 @@
 mod reshape;
 mod rows;
 
-pub(crate) use self::rows::tombstone_version;
+pub(crate) use self::rows::Tombstone;
 
 use std::collections::HashMap;
 use std::sync::Arc;

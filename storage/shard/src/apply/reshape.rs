@@ -6,6 +6,7 @@
 //! the target stays locked until the source has thawed, so no source stays frozen.
 
 use concord_codec::KeyRange;
+use concord_hooks::failpoint;
 use concord_proto::internal::{CommitMerge, Merge, Refusal, ShardDescriptor, ShardProgress, Split};
 use prost::Message;
 use rocksdb::WriteBatch;
@@ -14,7 +15,7 @@ use super::Change;
 use crate::delta::{DeltaBatch, mark_key};
 use crate::shard::Writing;
 use crate::store::{EVERY_REPLICA, Family, Record};
-use crate::{Fault, Shard, ShardState, Store, failpoint};
+use crate::{Fault, Shard, ShardState, Store};
 
 /// A change of key ranges that every replica has accepted.
 #[allow(clippy::large_enum_variant)]
@@ -183,6 +184,7 @@ impl Store {
             Reshaping::Split { parent, child, child_progress } => {
                 let (parent_delta, child_delta) =
                     (delta_within(shard, &parent.range()), delta_within(shard, &child.range()));
+                let child_delta = if concord_hooks::planted("split-loses-delta") { Vec::new() } else { child_delta };
                 let child_shard = self.shard(child.descriptor.id)?;
                 let _child_writing = child_shard.writing.lock();
                 self.put_whole(&mut batch, &parent, &progress, &parent_delta);

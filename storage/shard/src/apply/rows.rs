@@ -26,8 +26,22 @@ enum Found {
     Nothing,
 }
 
-pub(crate) fn tombstone_version(stored: &[u8]) -> Result<u64, Corrupt> {
-    stored.try_into().map(u64::from_le_bytes).map_err(|_| Corrupt("tombstone"))
+/// What a delete leaves. A source's versions need not be times, so it has a time of its own.
+#[derive(Clone, Copy)]
+pub(crate) struct Tombstone {
+    version: u64,
+    pub deleted_at: u64,
+}
+
+impl Tombstone {
+    pub fn decode(stored: &[u8]) -> Result<Self, Corrupt> {
+        let ([version, deleted_at], []) = stored.as_chunks() else { return Err(Corrupt("tombstone")) };
+        Ok(Self { version: u64::from_le_bytes(*version), deleted_at: u64::from_le_bytes(*deleted_at) })
+    }
+
+    fn encode(self) -> Vec<u8> {
+        [self.version, self.deleted_at].map(u64::to_le_bytes).concat()
+    }
 }
 
 impl Change<'_> {
@@ -67,7 +81,7 @@ impl Change<'_> {
                 (WriteOutcome::Written, Found::Row(version))
             } else {
                 self.batch.delete_cf(rows, &row.key);
-                self.batch.put_cf(tombstones, &row.key, version.to_le_bytes());
+                self.batch.put_cf(tombstones, &row.key, Tombstone { version, deleted_at: write.clock }.encode());
                 let outcome = if let Found::Row(_) = found { WriteOutcome::Deleted } else { WriteOutcome::Absent };
                 (outcome, Found::Tombstone(version))
             };
@@ -110,17 +124,17 @@ impl Change<'_> {
     fn find(&self, key: &[u8]) -> Result<Found, Fault> {
         Ok(match self.before.with_row(key, |version, _| version)? {
             Some(version) => Found::Row(version),
-            None => self.tombstone(key)?.map_or(Found::Nothing, Found::Tombstone),
+            None => self.tombstone(key)?.map_or(Found::Nothing, |tombstone| Found::Tombstone(tombstone.version)),
         })
     }
 
-    fn tombstone(&self, key: &[u8]) -> Result<Option<u64>, Fault> {
+    fn tombstone(&self, key: &[u8]) -> Result<Option<Tombstone>, Fault> {
         let engine = self.before.engine();
         Ok(engine
             .db
             .get_pinned_cf(engine.family(Family::Tombstones), key)?
             .as_deref()
-            .map(tombstone_version)
+            .map(Tombstone::decode)
             .transpose()?)
     }
 
@@ -144,7 +158,7 @@ impl Change<'_> {
         self.before.state.check_epoch(self.before.state.descriptor.epoch)?;
         let range = self.before.state.range();
         for key in expiry.keys.iter().filter(|key| range.contains(key)) {
-            if self.tombstone(key)?.is_some_and(|version| version < expiry.below_version) {
+            if self.tombstone(key)?.is_some_and(|tombstone| tombstone.deleted_at < expiry.deleted_before) {
                 self.batch.delete_cf(self.before.engine().family(Family::Tombstones), key);
             }
         }

@@ -25,13 +25,29 @@ pub(crate) struct IndexView {
     pub unindexed: Vec<DeltaRow>,
     /// Rows here are read from RocksDB.
     pub unbuilt: KeyRange,
-    /// The view that this belongs to: its lineage, its newest mark and its newest flushed one.
-    stamp: (u64, (u64, u64)),
+    /// Of the view that this belongs to: its newest mark, and its newest flushed one.
+    sequences: (u64, u64),
+    origin: Origin,
+}
+
+/// Parts can be brought up to date only while this stays the same.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Origin {
+    lineage: u64,
+    generation: u64,
+    tamperings: u64,
+}
+
+impl Origin {
+    fn of(view: &ShardView, tracked: &TrackedIndex) -> Self {
+        Self { lineage: view.lineage, generation: tracked.generation, tamperings: view.engine().files.tamperings() }
+    }
 }
 
 impl IndexView {
     fn fits(&self, view: &ShardView, tracked: &Arc<TrackedIndex>) -> bool {
-        self.stamp == (view.lineage, view.sequences()) && Arc::ptr_eq(&self.tracked, tracked)
+        (self.sequences, self.origin) == (view.sequences(), Origin::of(view, tracked))
+            && Arc::ptr_eq(&self.tracked, tracked)
     }
 }
 
@@ -60,7 +76,8 @@ impl Shard {
         if let Some(pinned) = cache.pin_if_current(self.view(), key) {
             return Ok(pinned);
         }
-        let (view, batches) = self.view_with_delta(0);
+        let (view, batches) =
+            self.view_with_delta(if concord_hooks::planted("search-omits-delta") { u64::MAX } else { 0 });
         let tracked = view.state.levels.get(key).ok_or(ReadError::NotTracked(key))?;
         match cache.advance(&view, tracked, &batches) {
             Ok(index) => Ok(PinnedIndex { view, index }),
@@ -98,8 +115,7 @@ struct FilePart {
 /// The parts of one index, kept from one search to the next.
 #[derive(Default)]
 pub(crate) struct IndexCache {
-    /// The lineage of the views, and the generation of the index, that the rest belongs to.
-    origin: (u64, u64),
+    origin: Origin,
     /// Newest first.
     files: Vec<FilePart>,
     memory: MemoryParts,
@@ -116,7 +132,7 @@ impl IndexCache {
     }
 
     fn release_outdated(&mut self, tracked: &Arc<TrackedIndex>, flushed_sequence: u64) {
-        self.current.take_if(|index| !Arc::ptr_eq(&index.tracked, tracked) || index.stamp.1.1 != flushed_sequence);
+        self.current.take_if(|index| !Arc::ptr_eq(&index.tracked, tracked) || index.sequences.1 != flushed_sequence);
         self.files.retain(|kept| tracked.references.iter().any(|reference| file_id(reference) == kept.file_id));
         self.memory.forget_flushed(flushed_sequence);
     }
@@ -128,7 +144,7 @@ impl IndexCache {
         tracked: &Arc<TrackedIndex>,
         batches: &[Arc<DeltaBatch>],
     ) -> Result<Arc<IndexView>, ReadError> {
-        let origin = (view.lineage, tracked.generation);
+        let origin = Origin::of(view, tracked);
         if self.origin != origin {
             *self = Self { origin, ..Self::default() };
         }
@@ -156,8 +172,14 @@ impl IndexCache {
         let files = self.files.iter().map(|file| &file.part);
         let mut parts: Vec<_> = files.chain(self.memory.parts()).filter(|part| part.rows() > 0).cloned().collect();
         parts.sort_by_key(|part| std::cmp::Reverse(part.rows()));
-        let stamp = (view.lineage, view.sequences());
-        let index = Arc::new(IndexView { tracked: tracked.clone(), parts, unindexed, unbuilt, stamp });
+        let index = Arc::new(IndexView {
+            tracked: tracked.clone(),
+            parts,
+            unindexed,
+            unbuilt,
+            sequences: view.sequences(),
+            origin,
+        });
         Ok(self.current.insert(index).clone())
     }
 

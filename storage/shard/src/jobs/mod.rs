@@ -14,7 +14,7 @@ use concord_proto::internal::fts_update::Files;
 use concord_proto::internal::{BuildStep, Compaction, ExpireTombstones, FileInfo, FileReference, Flush, FtsUpdate};
 
 pub use self::plan::Urgency;
-use crate::apply::tombstone_version;
+use crate::apply::Tombstone;
 use crate::delta::{DeltaBatch, DeltaRow, newest_rows};
 use crate::index::open_part;
 use crate::levels::{bounds_of, tracking_update};
@@ -84,6 +84,7 @@ impl Shard {
     /// Does a job, or returns `None` if there is nothing to do.
     pub fn prepare(&self, job: &Job) -> Result<Option<Prepared>, ReadError> {
         let (view, mut batches) = self.view_with_delta(if *job == Job::Flush { 0 } else { u64::MAX });
+        let tamperings = self.engine.files.notice_tampering();
         let tracked = |key: &IndexKey| view.state.levels.get(*key).ok_or(ReadError::NotTracked(*key));
         let mut prepared = Prepared { update: FtsUpdate::default(), files: Vec::new(), holds: Vec::new() };
         match job {
@@ -105,22 +106,25 @@ impl Shard {
         }
         if prepared.update == FtsUpdate::default() {
             return Ok(None);
+        } else if self.engine.files.notice_tampering() != tamperings {
+            // Otherwise damage could go into a new file, under a checksum that fits it.
+            return Err(ReadError::Tampered);
         }
         prepared.update.epoch = view.state.descriptor.epoch;
         Ok(Some(prepared))
     }
 
-    /// The command that removes some tombstones older than `below_version`, if there are any.
-    pub fn expired_tombstones(&self, below_version: u64) -> Result<Option<ExpireTombstones>, Fault> {
+    /// The command that removes some tombstones from before this reading of the clock, if there are any.
+    pub fn expired_tombstones(&self, deleted_before: u64) -> Result<Option<ExpireTombstones>, Fault> {
         let (view, mut keys, mut bytes) = (self.view(), Vec::new(), 0);
         view.for_each(Family::Tombstones, &view.state.range(), |key, stored| {
-            if tombstone_version(stored)? < below_version {
+            if Tombstone::decode(stored)?.deleted_at < deleted_before {
                 keys.push(Bytes::copy_from_slice(key));
                 bytes += key.len();
             }
             Ok::<_, Fault>(bytes < EXPIRY_BYTES_MAX)
         })?;
-        Ok((!keys.is_empty()).then_some(ExpireTombstones { below_version, keys }))
+        Ok((!keys.is_empty()).then_some(ExpireTombstones { deleted_before, keys }))
     }
 }
 

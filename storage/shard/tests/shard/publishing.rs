@@ -114,17 +114,23 @@ fn a_delete_outlives_compaction_while_a_build_may_still_add_its_row() {
 }
 
 #[test]
-fn a_damaged_file_is_noticed_before_it_is_searched() {
+fn a_file_that_is_damaged_while_open_or_closed_is_noticed_before_it_is_searched() {
+    [false, true].into_iter().for_each(damage_and_search);
+}
+
+fn damage_and_search(restart: bool) {
     let mut rig = busy_shard();
+    assert_eq!(rig.found(&request(1, &[TITLE], "copper")), [1, 2, 3]);
     let path = rig.nodes[1].folder.path().join("files").join(&rig.nodes[1].file_names()[0]);
     let mut bytes = std::fs::read(&path).unwrap();
     bytes[20] ^= 1;
     std::fs::write(&path, bytes).unwrap();
 
-    rig.apply(FIRST_SHARD, Command::Checkpoint(1)).unwrap();
-    let problems = rig.nodes[1].shard(FIRST_SHARD).check(1).unwrap().unwrap().problems;
-    assert!(problems.iter().any(|problem| problem.contains("checksum")), "{problems:?}");
-    rig.restart(1);
+    if restart {
+        rig.restart(1);
+    } else {
+        assert_eq!(rig.nodes[1].store.files().notice_tampering(), 1);
+    }
     assert!(matches!(
         rig.search_in(1, &request(1, &[TITLE], "copper"), rig.table.range()),
         Err(ReadError::MissingFile(_))

@@ -49,8 +49,9 @@ fn a_tombstone_keeps_older_versions_out_until_it_expires() {
     assert_eq!(write(&mut rig, &[(None, Some(SourceVersion(50)))]), [(Absent, 50)]);
     assert_eq!(write(&mut rig, &[(PUT, Some(SourceVersion(40)))]), [(ConditionFailed, 50)]);
     let shard = rig.nodes[0].shard(FIRST_SHARD);
-    assert_eq!(shard.expired_tombstones(50).unwrap(), None);
-    rig.apply(FIRST_SHARD, Command::ExpireTombstones(shard.expired_tombstones(51).unwrap().unwrap())).unwrap();
+    // It ages from the time of the delete, whatever its version.
+    assert_eq!(shard.expired_tombstones(1000).unwrap(), None);
+    rig.apply(FIRST_SHARD, Command::ExpireTombstones(shard.expired_tombstones(1001).unwrap().unwrap())).unwrap();
     assert_eq!(write(&mut rig, &[(PUT, Some(SourceVersion(40)))]), [(Written, 40)]);
 }
 
