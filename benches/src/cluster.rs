@@ -9,7 +9,7 @@ use concord::{Client, Source};
 use concord_chaos::Cluster;
 use futures::future::try_join_all;
 
-use crate::report::show;
+use crate::report::{Report, mebibytes, show};
 use crate::workload::{Kind, Query, Workload, median};
 
 pub const TABLE: &str = "wiki";
@@ -73,6 +73,16 @@ impl Loaded {
         };
         loaded.watching_memory(counted).await?;
         Ok(loaded)
+    }
+
+    /// What one stopped node keeps on disk.
+    pub fn report_sizes(&self, report: &mut Report) -> Result<()> {
+        for (folder, contents) in [("files", "index files"), ("state", "rows"), ("raft", "Raft logs")] {
+            let entries = std::fs::read_dir(self.cluster.nodes[0].data.join(folder))?;
+            let bytes = entries.map(|entry| Ok(entry?.metadata()?.len())).sum::<Result<u64>>()?;
+            report.cost(&format!("disk of a node, {contents}"), format!("{:.0} MiB", mebibytes(bytes)));
+        }
+        Ok(())
     }
 
     fn clients(&self) -> Result<Vec<Client>> {

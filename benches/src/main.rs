@@ -15,7 +15,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
-use crate::report::{Report, Target};
+use crate::report::{Report, Target, mebibytes};
 use crate::workload::{Kind, Workload};
 
 #[global_allocator]
@@ -65,12 +65,13 @@ async fn main() -> Result<ExitCode> {
     let latencies = concord.search_latencies(&workload).await?;
     report.absolute(
         "anonymous memory of a node, at most",
-        concord.memory_peak as f64 / f64::from(1 << 20),
+        mebibytes(concord.memory_peak),
         "MiB",
         Target::AtMost(1024.0),
     );
     failover::measure(&mut concord.cluster, &workload, &mut report).await?;
     concord.cluster.nodes.iter_mut().for_each(|node| node.kill());
+    concord.report_sizes(&mut report)?;
 
     if arguments.parts.contains(&Part::Engine) {
         engine::compare(&concord.cluster.nodes[0].data, &workload, &mut report)?;

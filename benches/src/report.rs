@@ -25,6 +25,10 @@ pub fn show(time: Duration) -> String {
     }
 }
 
+pub fn mebibytes(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
+}
+
 impl Report {
     /// Concord's time beside a peer's, which should be `speedup` times as long.
     pub fn ratio(&mut self, work: &str, own: Duration, peer: Option<(&str, Duration)>, speedup: f64) {
@@ -45,6 +49,11 @@ impl Report {
     pub fn absolute(&mut self, work: &str, value: f64, unit: &str, target: Target) {
         let verdict = self.judge(value, unit, target);
         self.rows.push([work.to_owned(), format!("{value:.2} {unit}"), String::new(), String::new(), verdict]);
+    }
+
+    /// A cost that has no target.
+    pub fn cost(&mut self, work: &str, value: String) {
+        self.rows.push([work.to_owned(), value, String::new(), String::new(), String::new()]);
     }
 
     fn judge(&mut self, value: f64, unit: &str, target: Target) -> String {

@@ -9,11 +9,12 @@ use concord::api::{ClusterSettings, Row};
 use concord_chaos::Cluster;
 
 use crate::cluster::{Loaded, TABLE, create_table, request};
-use crate::report::{Report, Target, show};
-use crate::workload::{Kind, Workload};
+use crate::report::{Report, Target, mebibytes, show};
+use crate::workload::{Kind, Workload, median};
 
 const SHARDS: usize = 16;
 const IDLE_SHARDS: i64 = 500;
+const SPLITS_TIMED: usize = 50;
 const IDLE_TIME: Duration = Duration::from_secs(10);
 /// Writes are timed for this long before and after a split.
 const AROUND_SPLIT: Duration = Duration::from_millis(300);
@@ -77,10 +78,20 @@ pub async fn measure_idle(binary: &Path, report: &mut Report) -> Result<()> {
     // Otherwise they would be merged again, if this took long.
     client.configure_cluster(ClusterSettings { settle_seconds: Some(24 * 3600), ..ClusterSettings::default() }).await?;
     create_table(&client).await?;
+    let memory = |cluster: &Cluster| cluster.nodes[0].anonymous_bytes().map(mebibytes);
+    let (memory_before, mut splits) = (memory(&cluster)?, Vec::new());
     for id in 1..IDLE_SHARDS {
         client.put(TABLE, Row::new().with("id", id).with("body", "kettle")).await?;
+        let started = Instant::now();
         client.split_shard(TABLE, id).await?;
+        splits.push(started.elapsed());
     }
+    let [first, last] =
+        [&splits[..SPLITS_TIMED], &splits[splits.len() - SPLITS_TIMED..]].map(|some| show(median(some.to_vec())));
+    report.cost(
+        &format!("a split, among the first and the last {SPLITS_TIMED} of {IDLE_SHARDS}"),
+        format!("{first}, {last}"),
+    );
     client.compact(TABLE).await?;
     cluster.settle().await?;
     // Leaders are still being spread for a while.
@@ -93,6 +104,8 @@ pub async fn measure_idle(binary: &Path, report: &mut Report) -> Result<()> {
         used(&cluster)?.into_iter().zip(before).map(|(after, before)| after - before).max().unwrap_or_default();
     let share = 100.0 * busiest.as_secs_f64() / started.elapsed().as_secs_f64();
     report.absolute(&format!("{IDLE_SHARDS} idle shards, busiest node"), share, "% of a core", Target::AtMost(10.0));
+    let work = format!("anonymous memory of a node, with 1 and {IDLE_SHARDS} idle shards");
+    report.cost(&work, format!("{memory_before:.0} MiB, {:.0} MiB", memory(&cluster)?));
 
     cluster.nodes.iter_mut().for_each(|node| node.kill());
     let started = Instant::now();

@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use anyhow::Result;
 use clap::Parser;
 
-use crate::harness::{Fault, Outcome, Tally, Workload};
+use crate::harness::{Bug, Fault, Outcome, Tally, Workload};
 
 /// Runs Concord under faults, and checks what its clients saw.
 #[derive(Parser)]
@@ -38,8 +38,8 @@ pub struct Options {
     #[arg(long, value_enum, value_delimiter = ',')]
     faults: Vec<Fault>,
     /// Run a build that has this bug, and succeed only if some run catches it
-    #[arg(long, value_name = "BUG", value_parser = harness::PLANTED_BUGS)]
-    plant: Option<String>,
+    #[arg(long, value_enum, value_name = "BUG")]
+    plant: Option<Bug>,
     /// Each run leaves its report in a folder here, and a failed one also its history and logs
     #[arg(long, env = "CONCORD_CHAOS_OUT", value_name = "DIR")]
     out: PathBuf,
@@ -60,7 +60,7 @@ fn main() -> Result<ExitCode> {
                 .build()?
                 .block_on(harness::run(&options, seed))?;
             println!("{outcome}");
-            if options.plant.is_some() && !outcome.violations.is_empty() {
+            if options.plant.is_some_and(|bug| outcome.shows(bug)) {
                 seeds.lock().into_iter().for_each(|mut seeds| seeds.start = seeds.end);
             }
             outcomes.lock().expect("no run panics while it holds the lock").push(outcome);
@@ -74,10 +74,11 @@ fn main() -> Result<ExitCode> {
 
     let outcomes = outcomes.into_inner()?;
     let failed = outcomes.iter().filter(|outcome| !outcome.violations.is_empty()).count();
-    let passed = match &options.plant {
+    let passed = match options.plant {
         Some(bug) => {
-            println!("the planted bug {bug} was {}", if failed > 0 { "caught" } else { "NOT caught" });
-            failed > 0
+            let caught = outcomes.iter().any(|outcome| outcome.shows(bug));
+            println!("the planted bug {bug} was {}", if caught { "caught" } else { "NOT caught" });
+            caught
         }
         None => {
             let seconds = outcomes.len() as u64 * options.seconds;

@@ -1,5 +1,6 @@
 //! A node's faulty disk and clock, and what a power cut leaves of its files.
 
+use std::ffi::CStr;
 use std::fs::{self, File};
 use std::net::Ipv4Addr;
 use std::os::unix::fs::FileExt;
@@ -9,8 +10,12 @@ use anyhow::{Context, Result};
 use concord_chaos::NodeProcess;
 use rand::prelude::*;
 use rustix::fs::{XattrFlags, fgetxattr, fsetxattr};
+use walkdir::WalkDir;
 
 use super::control::*;
+
+/// How much of a file is on the disk even if the node never synced it.
+const WRITTEN_BACK_ATTRIBUTE: &CStr = c"user.concord.written-back";
 
 /// The control file of one node's preloaded library.
 pub struct Machine(File);
@@ -41,24 +46,35 @@ impl Machine {
     }
 }
 
+/// The files in a folder, at any depth. A running node may remove some meanwhile.
+fn files_in(folder: &Path) -> impl Iterator<Item = File> {
+    WalkDir::new(folder).into_iter().flatten().filter_map(|entry| File::options().write(true).open(entry.path()).ok())
+}
+
+fn stored_length(file: &File, attribute: &CStr) -> u64 {
+    let mut length = [0; 8];
+    fgetxattr(file, attribute, &mut length).map_or(0, |_| u64::from_le_bytes(length))
+}
+
+fn keep_length(file: &File, length: u64) -> Result<()> {
+    Ok(fsetxattr(file, WRITTEN_BACK_ATTRIBUTE, &length.to_le_bytes(), XattrFlags::empty())?)
+}
+
+/// Takes all that a node has written so far to be on its disk, as the kernel sees to after a while.
+pub fn write_back(folder: &Path) -> Result<()> {
+    files_in(folder).try_for_each(|file| keep_length(&file, file.metadata()?.len()))
+}
+
 /// Cuts each file of a dead node back to what was synced, or to some point after that. All of a
 /// node's files are only ever appended to. Returns the bytes that were lost.
 pub fn lose_unsynced(folder: &Path, random: &mut StdRng) -> Result<u64> {
     let mut lost = 0;
-    for entry in fs::read_dir(folder).into_iter().flatten() {
-        let entry = entry?;
-        if entry.file_type()?.is_dir() {
-            lost += lose_unsynced(&entry.path(), random)?;
-            continue;
-        }
-        let (file, mut attribute) = (File::options().write(true).open(entry.path())?, [0; 8]);
+    for file in files_in(folder) {
         let length = file.metadata()?.len();
-        let synced =
-            fgetxattr(&file, SYNCED_ATTRIBUTE, &mut attribute).map_or(0, |_| u64::from_le_bytes(attribute)).min(length);
-        let kept = if random.random_bool(0.7) { synced } else { random.random_range(synced..=length) };
+        let safe = stored_length(&file, SYNCED_ATTRIBUTE).max(stored_length(&file, WRITTEN_BACK_ATTRIBUTE)).min(length);
+        let kept = if random.random_bool(0.7) { safe } else { random.random_range(safe..=length) };
         file.set_len(kept)?;
-        // What the disk has after a power cut stays there.
-        fsetxattr(&file, SYNCED_ATTRIBUTE, &kept.to_le_bytes(), XattrFlags::empty())?;
+        keep_length(&file, kept)?;
         lost += length - kept;
     }
     Ok(lost)

@@ -59,13 +59,13 @@ async fn check_healed(stage: &mut Stage, clients: &Clients, registers: &Register
         );
     }
     let rows = prove_progress(&client).await.context("writing")?;
+    let found = client.verify_cluster().await?;
+    ensure!(found.problems.is_empty(), "the replicas disagree: {:?}", found.problems);
     for node in &stage.cluster.nodes {
         compare_with_oracle(&node.client()?.with_timeout(WAIT_MAX), &rows)
             .await
             .with_context(|| node.address.clone())?;
     }
-    let found = client.verify_cluster().await?;
-    ensure!(found.problems.is_empty(), "the replicas disagree: {:?}", found.problems);
     check_files(stage, &client).await
 }
 

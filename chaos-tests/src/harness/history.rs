@@ -15,7 +15,6 @@ use serde::Serialize;
 use super::report::Tally;
 
 pub const TIMEOUT: Duration = Duration::from_millis(1500);
-const VIOLATIONS_MAX: usize = 20;
 const DETAIL_CHARS_MAX: usize = 400;
 
 /// What a client can know of a call.
@@ -116,10 +115,7 @@ impl Clients {
     }
 
     pub fn violation(&self, violation: String) {
-        let mut violations = self.violations.borrow_mut();
-        if violations.len() < VIOLATIONS_MAX {
-            violations.push(violation);
-        }
+        self.violations.borrow_mut().push(violation);
     }
 
     /// The newest status that a node has given while the catalog had a leader.

@@ -7,6 +7,7 @@ mod ending;
 mod history;
 mod nemesis;
 mod network;
+mod planted;
 mod registers;
 mod report;
 mod reshaping;
@@ -24,19 +25,11 @@ use rand::prelude::*;
 
 use self::history::Clients;
 use self::nemesis::Nemesis;
+pub use self::planted::Bug;
 pub use self::report::{Outcome, Tally};
 pub use self::schedule::Fault;
 use self::stage::Stage;
 use crate::Options;
-
-pub const PLANTED_BUGS: [&str; 6] = [
-    "ack-before-fsync",
-    "no-read-barrier",
-    "split-loses-delta",
-    "merge-widens-bounds",
-    "snapshot-drops-layout",
-    "search-omits-delta",
-];
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Workload {

@@ -10,6 +10,7 @@ use clap::ValueEnum;
 
 use super::history::{Clients, Ending, Event};
 use super::nemesis::Fired;
+use super::planted::Bug;
 use super::schedule::Fault;
 use super::stage::Stage;
 use crate::Options;
@@ -19,6 +20,7 @@ const HEIGHT: f64 = 330.0;
 const LEFT: f64 = 60.0;
 const LABEL_ROWS: usize = 4;
 const TOP: f64 = 14.0 * LABEL_ROWS as f64;
+const VIOLATIONS_SHOWN: usize = 20;
 const POINTS_MAX: usize = 12_000;
 
 /// Counts of calls by their ending, and of faults.
@@ -73,6 +75,12 @@ pub struct Outcome {
     folder: PathBuf,
 }
 
+impl Outcome {
+    pub fn shows(&self, bug: Bug) -> bool {
+        self.violations.iter().any(|violation| bug.is_shown_by(violation))
+    }
+}
+
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}; {}", self.heading, self.tally.calls(), self.folder.join("report.html").display())?;
@@ -91,7 +99,7 @@ fn command(options: &Options, seed: u64) -> String {
         ("nodes", options.nodes.clone()),
         ("workloads", names(&options.workloads)),
         ("faults", names(&options.faults)),
-        ("plant", options.plant.clone()),
+        ("plant", options.plant.map(|bug| bug.to_string())),
     ];
     let flags = flags.into_iter().filter_map(|(flag, value)| Some(format!(" --{flag} {}", value?)));
     format!("./dev chaos --seed {seed} --seconds {}{}", options.seconds, flags.collect::<String>())
@@ -112,9 +120,8 @@ pub(super) fn write(
     }
     let heading =
         format!("seed {seed} {} ({})", if violations.is_empty() { "passed" } else { "FAILED" }, stage.description);
-    let folder = options
-        .out
-        .join(format!("seed-{seed}{}", options.plant.as_ref().map_or(String::new(), |bug| format!("-{bug}"))));
+    let folder =
+        options.out.join(format!("seed-{seed}{}", options.plant.map_or(String::new(), |bug| format!("-{bug}"))));
     let outcome = Outcome { violations, tally, heading, command: command(options, seed), folder };
 
     fs::create_dir_all(&outcome.folder)?;
@@ -140,8 +147,12 @@ fn escape(text: &str) -> String {
 }
 
 fn page(outcome: &Outcome, events: &[Event], fired: &[Fired], seconds: f64) -> Result<String> {
-    let violations: String =
-        outcome.violations.iter().map(|violation| format!("<li>{}</li>", escape(violation))).collect();
+    let violations: String = outcome
+        .violations
+        .iter()
+        .take(VIOLATIONS_SHOWN)
+        .map(|violation| format!("<li>{}</li>", escape(violation)))
+        .collect();
     let row = |(fault, (fired, scheduled)): (&Fault, &(u64, u64))| format!("<tr><td>{fault}<td>{fired}<td>{scheduled}");
     Ok(format!(
         "<!doctype html><meta charset=utf-8><title>{heading}</title>\

@@ -7,7 +7,7 @@ use concord::api::{ClusterSettings, ColumnType, CreateTableRequest, IndexSpec};
 use concord_chaos::{Cluster, WAIT_MAX};
 use rand::prelude::*;
 
-use super::disk::Machine;
+use super::disk::{Machine, write_back};
 use super::network::Network;
 use super::{registers, search};
 use crate::Options;
@@ -45,7 +45,7 @@ impl Stage {
             node.arguments = NODE_ARGUMENTS.map(String::from).into_iter().chain([advertise, join]).collect();
             node.arguments.extend(starts_at_level_1.then(|| LEVEL_CAP.to_owned()));
             machines.push(Machine::install(node, &options.shim, Ipv4Addr::new(a, b, c, place as u8 + 1))?);
-            node.environment.extend(options.plant.clone().map(|bug| ("CONCORD_PLANTED_BUG".to_owned(), bug)));
+            node.environment.extend(options.plant.map(|bug| ("CONCORD_PLANTED_BUG".to_owned(), bug.to_string())));
             node.start()?;
         }
         cluster.nodes[0].client()?.with_timeout(WAIT_MAX).init_cluster().await?;
@@ -72,6 +72,8 @@ impl Stage {
                 if starts_at_level_1 { &["body"] } else { &["title", "body"] },
             ))
             .await?;
+
+        cluster.nodes.iter().try_for_each(|node| write_back(&node.data))?;
 
         let (level, care) = (if starts_at_level_1 { 1 } else { 2 }, if automatic { "on" } else { "off" });
         let description =

@@ -102,9 +102,9 @@ impl Table {
             return Ok(self.range.clone());
         }
         let names = self.column_names(&self.shard_col_ids);
-        let value = |name: &String| {
-            Some(fields.iter().find(|field| field.column.eq_ignore_ascii_case(name))?.value.clone().unwrap_or_default())
-        };
+        let names_it =
+            |field: &Field, name: &String| self.column(&field.column).is_ok_and(|column| column.name == *name);
+        let value = |name| Some(fields.iter().find(|field| names_it(field, name))?.value.clone().unwrap_or_default());
         let prefix: Key = names.iter().map_while(value).collect();
         if prefix.values.len() != fields.len() {
             return Err(RowError::Within(if names.is_empty() { "none".to_owned() } else { names.join(", ") }));

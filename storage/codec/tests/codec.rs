@@ -50,7 +50,7 @@ fn keys_sort_as_their_values_and_a_tenants_range_holds_only_its_rows() {
         let [left_key, right_key] = [&left, &right].map(|pair| table.encode_key(&key(pair)).unwrap());
         assert_eq!(left_key.cmp(&right_key), left.cmp(&right));
         assert_eq!(table.decode_key(&left_key).unwrap(), key(&left));
-        let tenant = table.range_within(&[Field { column: "c2".into(), value: Some(left.0[..].into()) }]).unwrap();
+        let tenant = table.range_within(&[Field { column: "C2".into(), value: Some(left.0[..].into()) }]).unwrap();
         assert!(table.range().covers(&tenant) && tenant.contains(&right_key) == (left.0 == right.0));
     }
     assert_eq!(KeyRange::of_prefix(vec![1, 255, 255]).end, [2]);
