@@ -10,7 +10,7 @@ use concord_fts::{IndexKey, ScoredKey, Statistics, TopHits};
 use concord_proto::internal::ShardTable;
 use concord_proto::internal::search_step::Begin;
 use concord_proto::v1::FtsQueryInfo;
-use concord_shard::{FileStore, PinnedIndex, ReadError, ShardSearch};
+use concord_shard::{FileStore, PinnedIndex, ShardSearch};
 use futures::future::try_join_all;
 use tokio::task::spawn_blocking;
 
@@ -46,9 +46,7 @@ pub(super) struct LocalSearch {
     shards: Vec<ShardSearch>,
     count: bool,
     light: bool,
-    files: Arc<FileStore>,
-    /// Of the node's index files, before any was read.
-    tamperings: u64,
+    guard: FileGuard,
     _cancel: CancelOnDrop,
 }
 
@@ -57,6 +55,24 @@ async fn run<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Failure> {
     if light { work() } else { spawn_blocking(work).await? }
+}
+
+/// Voids the steps of a search if an index file of the node is touched during it.
+#[derive(Clone)]
+struct FileGuard {
+    files: Arc<FileStore>,
+    since: u64,
+}
+
+impl FileGuard {
+    fn new(files: &Arc<FileStore>) -> Self {
+        Self { files: files.clone(), since: files.notice_tampering() }
+    }
+
+    fn around<T, W: FnOnce() -> Result<T, Failure>>(&self, work: W) -> impl FnOnce() -> Result<T, Failure> + use<T, W> {
+        let Self { files, since } = self.clone();
+        move || files.unless_tampered(since, work)
+    }
 }
 
 fn blame<E: Into<Error>>(at: &ShardTable) -> impl Fn(E) -> Failure + use<E> {
@@ -76,7 +92,7 @@ impl LocalSearch {
             .collect();
         try_join_all(barriers).await?;
 
-        let (files, tamperings) = (member.store.files().clone(), member.store.files().notice_tampering());
+        let guard = FileGuard::new(member.store.files());
         let (info, cancel) = (begin.info.unwrap_or_default(), CancelOnDrop::default());
         let index_id = info.index_id.unwrap_or_default();
         let key = move |at: &ShardTable| IndexKey { table_id: at.table_id, index_id };
@@ -92,7 +108,7 @@ impl LocalSearch {
             };
             replicas.iter().zip(ready).map(bind_one).collect::<Result<Vec<_>, _>>()
         };
-        let mut shards = run(light, bind).await?;
+        let mut shards = run(light, guard.around(bind)).await?;
 
         let postings = shards.iter().map(ShardSearch::postings).sum::<Option<u64>>();
         let postings_max = if begin.count { LIGHT_COUNTED_POSTINGS_MAX } else { LIGHT_POSTINGS_MAX };
@@ -104,8 +120,8 @@ impl LocalSearch {
             shards.iter_mut().try_for_each(|shard| shard.add_statistics(&mut statistics))?;
             Ok((shards, statistics))
         };
-        let (shards, statistics) = run(light, gather).await?;
-        Ok((Self { shards, count: begin.count, light, files, tamperings, _cancel: cancel }, statistics))
+        let (shards, statistics) = run(light, guard.around(gather)).await?;
+        Ok((Self { shards, count: begin.count, light, guard, _cancel: cancel }, statistics))
     }
 
     pub async fn score(&mut self, table: Statistics) -> Result<Found, Failure> {
@@ -119,12 +135,8 @@ impl LocalSearch {
             }
             Ok((shards, Found { hits: top.into_sorted(), count }))
         };
-        let scored = run(self.light, score).await;
-        if self.files.notice_tampering() != self.tamperings {
-            return Err(ReadError::Tampered.into());
-        }
         let found;
-        (self.shards, found) = scored?;
+        (self.shards, found) = run(self.light, self.guard.around(score)).await?;
         Ok(found)
     }
 

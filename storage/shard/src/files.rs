@@ -7,6 +7,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -108,7 +109,6 @@ impl FileStore {
     }
 
     /// Closes the files that something else has touched, and returns how often that has happened.
-    /// Whoever reads files compares this from before and after, and throws away what it read if it grew.
     pub fn notice_tampering(&self) -> u64 {
         if let Some(watcher) = self.watcher.as_ref().map(Mutex::lock) {
             while let Ok(events) = watcher.read_events() {
@@ -126,6 +126,20 @@ impl FileStore {
             }
         }
         self.tamperings()
+    }
+
+    /// Runs work that reads files. If any was touched after [`Self::notice_tampering`] returned `since`,
+    /// whatever came of the work is void: its result, its error, and even a decoder's panic.
+    pub fn unless_tampered<T, E: From<ReadError>>(
+        &self,
+        since: u64,
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        let ended = catch_unwind(AssertUnwindSafe(work));
+        if self.notice_tampering() != since {
+            return Err(ReadError::Tampered.into());
+        }
+        ended.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     /// What [`Self::notice_tampering`] last returned.

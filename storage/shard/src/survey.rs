@@ -66,9 +66,9 @@ impl Shard {
         view.sum(Family::Marks, &mark_range(self.id), &mut metadata_sum)?;
         metadata_sum.update(&view.header().encode_to_vec());
 
-        let mut problems = Vec::new();
+        let (files, mut problems) = (&self.engine.files, Vec::new());
         for key in view.state.levels.iter_tracked_indexes().map(|index| index.meta().key()) {
-            match self.check_index(key) {
+            match files.unless_tampered(files.notice_tampering(), || self.check_index(key)) {
                 Ok(problem) => problems.extend(problem),
                 Err(ReadError::NotTracked(_)) => {}
                 Err(error) => problems.push(format!("{key} cannot be read: {error}")),
@@ -83,7 +83,6 @@ impl Shard {
     }
 
     fn check_index(&self, key: IndexKey) -> Result<Option<String>, ReadError> {
-        self.engine.files.notice_tampering();
         let pinned = self.pin_index(key)?;
         let (index, tracked) = (&pinned.index, &pinned.index.tracked);
         let _hold = self.engine.files.hold(tracked.references.iter().filter_map(|reference| Some(reference.file?.id)));

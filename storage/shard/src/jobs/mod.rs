@@ -83,8 +83,13 @@ impl Prepared {
 impl Shard {
     /// Does a job, or returns `None` if there is nothing to do.
     pub fn prepare(&self, job: &Job) -> Result<Option<Prepared>, ReadError> {
+        // Otherwise damage could go into a new file, under a checksum that fits it.
+        let files = &self.engine.files;
+        files.unless_tampered(files.notice_tampering(), || self.run_job(job))
+    }
+
+    fn run_job(&self, job: &Job) -> Result<Option<Prepared>, ReadError> {
         let (view, mut batches) = self.view_with_delta(if *job == Job::Flush { 0 } else { u64::MAX });
-        let tamperings = self.engine.files.notice_tampering();
         let tracked = |key: &IndexKey| view.state.levels.get(*key).ok_or(ReadError::NotTracked(*key));
         let mut prepared = Prepared { update: FtsUpdate::default(), files: Vec::new(), holds: Vec::new() };
         match job {
@@ -106,9 +111,6 @@ impl Shard {
         }
         if prepared.update == FtsUpdate::default() {
             return Ok(None);
-        } else if self.engine.files.notice_tampering() != tamperings {
-            // Otherwise damage could go into a new file, under a checksum that fits it.
-            return Err(ReadError::Tampered);
         }
         prepared.update.epoch = view.state.descriptor.epoch;
         Ok(Some(prepared))

@@ -139,6 +139,21 @@ fn damage_and_search(restart: bool) {
 }
 
 #[test]
+fn whatever_comes_of_reading_a_file_while_it_is_damaged_is_void() {
+    let endings: [fn() -> Result<(), ReadError>; 3] =
+        [|| Ok(()), || Err(std::io::Error::other("not a segment").into()), || panic!("a decoder gave up")];
+    for ending in endings {
+        let rig = busy_shard();
+        let (node, files) = (&rig.nodes[1], rig.nodes[1].store.files());
+        let read = || {
+            std::fs::write(node.folder.path().join("files").join(&node.file_names()[0]), "damage").unwrap();
+            ending()
+        };
+        assert!(matches!(files.unless_tampered(files.notice_tampering(), read), Err(ReadError::Tampered)));
+    }
+}
+
+#[test]
 fn the_check_notices_an_index_that_does_not_fit_its_rows() {
     let mut rig = busy_shard();
     let mut flush = rig.prepare(FIRST_SHARD, &Job::Flush).unwrap();
