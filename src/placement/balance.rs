@@ -116,15 +116,17 @@ impl Picture {
     fn repaired(&self, group: &GroupPicture, load: &Counts) -> Vec<u64> {
         // A node that went down before it had its copy is not worth waiting for.
         let usable = |node: &u64| !self.is_leaving(*node) && (self.is_up(*node) || group.voters.contains(node));
-        let (mut to, unusable): (Vec<u64>, Vec<u64>) = group.placement.iter().partition(|node| usable(node));
+        let mut to: Vec<u64> = group.placement.iter().copied().filter(usable).collect();
         while to.len() < self.factor
             && let Some(node) = self.best_addition(&to, load)
         {
             to.push(node);
         }
-        // With nowhere to go, a copy stays where it is.
-        let room = self.factor.saturating_sub(to.len());
-        to.extend(unusable.into_iter().filter(|node| group.voters.contains(node)).take(room));
+        // With nowhere to go, a copy stays where it is, even one that an earlier placement gave up.
+        let mut others: Vec<u64> = group.voters.iter().copied().filter(|node| !to.contains(node)).collect();
+        others.sort_by_key(|&node| !self.is_up(node));
+        others.truncate(self.factor.saturating_sub(to.len()));
+        to.extend(others);
         while to.len() > self.factor {
             let worst = to
                 .iter()
@@ -259,6 +261,16 @@ mod tests {
         cluster.nodes.insert(4, NodePicture { up: true, ..Default::default() });
         settle(&mut cluster);
         assert!(cluster.shards.iter().all(|shard| shard.voters == [1, 3, 4]));
+    }
+
+    #[test]
+    fn a_leaving_node_keeps_its_vote_if_its_replacement_goes_down_first() {
+        let mut cluster = picture(&["", "", ""], 1);
+        settle(&mut cluster);
+        cluster.nodes.insert(2, NodePicture { leaving: true, ..Default::default() });
+        cluster.nodes.insert(4, NodePicture::default());
+        cluster.shards[0].placement = vec![1, 3, 4];
+        assert_eq!(cluster.plan(), [Step::Place { group: 2, from: vec![1, 3, 4], to: vec![1, 2, 3] }]);
     }
 
     #[test]
