@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use concord_codec::filter::FilterError;
 use concord_codec::{Corrupt, RowError};
 use concord_fts::QueryError;
 use concord_proto::internal::Refusal;
@@ -165,7 +166,7 @@ impl From<ReadError> for Error {
             ReadError::NotTracked(_) | ReadError::MissingFile(_) | ReadError::Tampered | ReadError::Cancelled => {
                 Self::unavailable(error)
             }
-            ReadError::Query(_) => Self::invalid(error),
+            ReadError::Query(_) | ReadError::NoShard => Self::invalid(error),
             ReadError::Fault(_) => Self::internal(error),
         }
     }
@@ -182,6 +183,7 @@ macro_rules! error_from {
 }
 error_from!(
     RowError => Invalid,
+    FilterError => Invalid,
     QueryError => Invalid,
     BarrierError => Unavailable,
     Fault => Internal,

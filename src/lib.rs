@@ -26,10 +26,12 @@
 //! # }
 //! ```
 
+mod analysis;
 mod catalog;
 mod client;
 mod deadline;
 mod error;
+mod export;
 mod load;
 mod member;
 mod node;
@@ -40,6 +42,7 @@ mod service;
 /// Requests and replies. They are the messages of the gRPC API.
 pub use concord_proto::v1 as api;
 
+pub use analysis::analyze;
 pub use client::Client;
 /// A table's schema, which [`json::parse_key`] needs.
 pub use concord_codec::Table;
@@ -47,5 +50,5 @@ pub use concord_codec::Table;
 pub use concord_codec::json;
 pub use concord_shard::Settings as StorageSettings;
 pub use error::{Error, ErrorKind, Result};
-pub use load::{LoadError, LoadProgress, Source};
+pub use load::{Format, LoadError, LoadProgress, NewTable, ReadOptions, Source};
 pub use node::{Node, NodeConfig};

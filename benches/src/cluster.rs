@@ -85,7 +85,7 @@ impl Loaded {
         Ok(())
     }
 
-    fn clients(&self) -> Result<Vec<Client>> {
+    pub fn clients(&self) -> Result<Vec<Client>> {
         self.cluster.nodes.iter().map(|node| node.client()).collect()
     }
 

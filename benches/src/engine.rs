@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use concord_fts::{ScoredKey, Statistics, TopHits};
+use concord_proto::internal::RankedHit;
 use concord_proto::v1::{FtsMatchExpr, FtsMatchField, FtsQueryInfo, FtsQueryType};
 use concord_shard::{Settings, Shard, ShardSearch, Store, TrackedIndex};
 use tantivy::collector::TopDocs;
@@ -25,13 +25,11 @@ fn search(
     index: &TrackedIndex,
     info: &FtsQueryInfo,
     range: &concord_codec::KeyRange,
-) -> Result<Vec<ScoredKey>> {
-    let bind = |shard: &Arc<Shard>| ShardSearch::new(shard.pin_index(index.meta().key())?, info, range, Arc::default());
-    let mut searches = shards.iter().map(bind).collect::<Result<Vec<_>, _>>()?;
-    let (mut statistics, mut top) = (Statistics::empty(searches[0].query()), TopHits::new(HITS));
-    searches.iter_mut().try_for_each(|search| search.add_statistics(&mut statistics))?;
-    searches.iter_mut().try_for_each(|search| search.collect(&statistics, &mut top))?;
-    Ok(top.into_sorted())
+) -> Result<Vec<RankedHit>> {
+    let pinned = shards.iter().map(|shard| shard.pin_index(index.meta().key())).collect::<Result<Vec<_>, _>>()?;
+    let mut search = ShardSearch::new(pinned, range.clone(), |pinned| pinned.bind(info))?;
+    let statistics = search.statistics()?;
+    Ok(search.find(&statistics)?.hits)
 }
 
 fn request(index: &TrackedIndex, query: &Query) -> FtsQueryInfo {
@@ -39,7 +37,12 @@ fn request(index: &TrackedIndex, query: &Query) -> FtsQueryInfo {
     FtsQueryInfo {
         query_type: FtsQueryType::WithScore.into(),
         index_id: Some(index.meta().key().index_id),
-        match_expr: Some(FtsMatchExpr { fields, text: query.text.clone(), mode: query.kind.mode().into() }),
+        match_expr: Some(FtsMatchExpr {
+            fields,
+            text: query.text.clone(),
+            mode: query.kind.mode().into(),
+            expression: None,
+        }),
         ..FtsQueryInfo::default()
     }
 }
@@ -102,7 +105,7 @@ pub fn compare(node_folder: &Path, workload: &Workload, report: &mut Report) -> 
             peer.push(peer_time);
             for ((query, found), peer_hits) in queries.iter().zip(found).zip(peer_found) {
                 let hit =
-                    |hit: &ScoredKey| Some((table.decode_key(&hit.key).ok()?.values.first()?.as_int()?, hit.score));
+                    |hit: &RankedHit| Some((table.decode_key(&hit.key).ok()?.values.first()?.as_int()?, hit.score));
                 query.check(&found.iter().map(hit).collect::<Option<Vec<_>>>().context("a hit has a bad key")?)?;
                 query.check_peer("Tantivy", peer_hits)?;
             }

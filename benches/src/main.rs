@@ -4,9 +4,12 @@
 mod cluster;
 mod engine;
 mod failover;
+mod features;
 mod opensearch;
+mod relevance;
 mod report;
 mod shards;
+mod trials;
 mod workload;
 
 use std::path::PathBuf;
@@ -15,6 +18,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
+use crate::relevance::Judged;
 use crate::report::{Report, Target, mebibytes};
 use crate::workload::{Kind, Workload};
 
@@ -27,6 +31,8 @@ enum Part {
     Engine,
     /// Loading and searching three nodes, beside OpenSearch
     Opensearch,
+    /// Phrases, filters and the other features, and ranking, beside OpenSearch
+    Features,
     /// Splitting, many shards, and idle shards
     Shards,
 }
@@ -41,11 +47,14 @@ struct Arguments {
     /// JSON Lines with a query each
     #[arg(long)]
     queries: PathBuf,
+    /// STEM.jsonl, STEM.queries.jsonl and STEM.qrels.tsv, to judge ranking by [default: cranfield, beside the corpus]
+    #[arg(long, value_name = "STEM")]
+    judged: Option<PathBuf>,
     /// Exit with 1 if a figure misses its target
     #[arg(long)]
     check: bool,
     /// Run only these comparisons
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "engine,opensearch,shards")]
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "engine,opensearch,features,shards")]
     parts: Vec<Part>,
     /// The concord binary
     #[arg(long, env = "CONCORD_BINARY", hide = true)]
@@ -58,7 +67,9 @@ struct Arguments {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
-    let workload = Workload::read(&arguments.corpus, &arguments.queries)?;
+    let with_features = arguments.parts.contains(&Part::Features);
+    let workload = Workload::read(&arguments.corpus, &arguments.queries, with_features)?;
+    let judged = Judged::read(&arguments.judged.unwrap_or(arguments.corpus.with_file_name("cranfield")))?;
     let mut report = Report::default();
 
     let mut concord = cluster::Loaded::start(&arguments.binary, &workload).await?;
@@ -69,6 +80,13 @@ async fn main() -> Result<ExitCode> {
         "MiB",
         Target::AtMost(1024.0),
     );
+    let (clients, mut features, mut ndcg) = (concord.clients()?, Vec::new(), None);
+    if with_features {
+        features = trials::measure(&clients, &workload).await?;
+        if let Some(judged) = &judged {
+            ndcg = Some(judged.measure(&clients[0]).await?);
+        }
+    }
     failover::measure(&mut concord.cluster, &workload, &mut report).await?;
     concord.cluster.nodes.iter_mut().for_each(|node| node.kill());
     concord.report_sizes(&mut report)?;
@@ -80,16 +98,32 @@ async fn main() -> Result<ExitCode> {
         shards::measure_loaded(&mut concord, &workload, &mut report).await?;
         shards::measure_idle(&arguments.binary, &mut report).await?;
     }
-    let peer = arguments
-        .parts
-        .contains(&Part::Opensearch)
-        .then(|| opensearch::measure(&arguments.opensearch, &workload))
-        .transpose()?;
+    let with_opensearch = arguments.parts.contains(&Part::Opensearch);
+    let nodes =
+        (with_opensearch || with_features).then(|| opensearch::Nodes::start(&arguments.opensearch)).transpose()?;
+    let peer = nodes.iter().find(|_| with_opensearch).map(|nodes| opensearch::measure(nodes, &workload)).transpose()?;
     let load_peer = peer.as_ref().map(|peer| (&peer.load_form[..], peer.load_time));
     report.ratio("load until searchable, three copies", concord.load_time, load_peer, 1.0);
     for (number, kind) in Kind::ALL.into_iter().enumerate() {
         let search_peer = peer.as_ref().map(|peer| (&peer.searches[number].0[..], peer.searches[number].1));
         report.ratio(&format!("network, top 10 with rows, {kind}"), latencies[number], search_peer, 2.0);
+    }
+    if let Some(nodes) = nodes.filter(|_| with_features) {
+        let times = opensearch::measure_features(&nodes, &workload)?;
+        for (feature, time) in features {
+            report.ratio(
+                &format!("network, {feature}"),
+                time,
+                times.get(feature).map(|&time| ("OpenSearch", time)),
+                1.0,
+            );
+        }
+        match judged.zip(ndcg) {
+            Some((judged, ndcg)) => {
+                report.quality("nDCG@10 with `english`", ndcg, opensearch::measure_relevance(&nodes, &judged)?)
+            }
+            None => report.cost("nDCG@10 with `english`", "skipped: no judgments".to_owned()),
+        }
     }
 
     println!("{} rows, {} queries\n{report}", workload.rows, workload.queries.len());

@@ -46,6 +46,13 @@ impl Report {
         ]);
     }
 
+    /// Concord's figure beside that of one of OpenSearch's query forms, which should be no higher.
+    pub fn quality(&mut self, work: &str, own: f64, (form, peer): (&str, f64)) {
+        let verdict = self.judge(own / peer, "×", Target::AtLeast(1.0));
+        let (figure, ratio) = (format!("OpenSearch, {form}: {peer:.4}"), format!("{:.3}×", own / peer));
+        self.rows.push([work.to_owned(), format!("{own:.4}"), figure, ratio, verdict]);
+    }
+
     pub fn absolute(&mut self, work: &str, value: f64, unit: &str, target: Target) {
         let verdict = self.judge(value, unit, target);
         self.rows.push([work.to_owned(), format!("{value:.2} {unit}"), String::new(), String::new(), verdict]);

@@ -176,13 +176,23 @@ async fn a_load_stops_at_a_bad_row_and_says_where_and_how_many_went_in() {
     assert_eq!(cluster.run(&["scan", "wiki", "--json"]).unwrap().lines().count(), 3);
     assert_eq!(cluster.run_json(&["get", "wiki", "1"]).unwrap()["title"], "b");
 
-    for (input, expected) in [
-        (&b"[{\"id\":1}]"[..], "one object on each line"),
-        (b"id,title\n1,a", "must be JSON Lines"),
-        (b"\xff\xfe{\0", "not UTF-8"),
-    ] {
-        let (succeeded, _, error) = with_input(cluster.command(&["load", "wiki", "-"]), input);
-        assert!(!succeeded && error.contains("standard input, line 1") && error.contains(expected), "{error}");
+    let (succeeded, _, error) = with_input(cluster.command(&["load", "wiki", "-"]), b"id,year\n1,a");
+    assert!(!succeeded && error.contains("standard input, line 2: column `year`"), "{error}");
+}
+
+#[tokio::test]
+async fn one_command_makes_a_table_from_a_file_and_an_export_loads_again() {
+    let cluster = Cluster::start(BINARY, 1, &[]).await.unwrap();
+    let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/kitchen.jsonl");
+    assert!(cluster.run(&["load", "first", sample]).unwrap_err().to_string().contains("Add --create"));
+    assert!(cluster.run(&["load", "first", sample, "--create", "--parser", "klingon"]).is_err());
+    assert!(cluster.run(&["load", "first", sample, "--create"]).unwrap().contains("concord search first content"));
+    let rows = cluster.run(&["export", "first"]).unwrap();
+    for (table, file) in [("a", "rows.csv.gz"), ("b", "rows.tsv.zst"), ("c", "rows.json.xz"), ("d", "rows")] {
+        assert_eq!(cluster.run_json(&["export", "first", file]).unwrap(), json!({ "rows": 24 }));
+        assert!(cluster.run(&["export", "first", file]).unwrap_err().to_string().contains("--force"));
+        assert_eq!(cluster.run_json(&["load", table, file, "--create"]).unwrap()["created"]["index"], "content");
+        assert_eq!(cluster.run(&["export", table]).unwrap(), rows);
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod command_line;
 mod crashes;
+mod examples;
 mod index_files;
 mod membership;
 mod replication;

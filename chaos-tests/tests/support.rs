@@ -102,8 +102,7 @@ impl Model {
             client.search(SearchRequest::new(TABLE, index, &text).with_mode(mode).with_count()).await.unwrap();
         let hits: Vec<_> = ids(&response).into_iter().zip(response.hits.iter().map(|hit| hit.score.unwrap())).collect();
         let agrees = |number: &usize| {
-            let expected =
-                self.oracle.search(&Question { needs_all_words, ..Question::any(&text, candidates[*number]) });
+            let expected = self.oracle.search(&Question::words(&text, needs_all_words, candidates[*number]));
             response.total == Some(expected.len() as u64) && hits == expected[..expected.len().min(10)]
         };
         let agreeing: Vec<usize> = (0..candidates.len()).filter(agrees).collect();

@@ -1,6 +1,7 @@
 //! Concord's protocol: the public API in [`v1`], and in [`internal`] what nodes send to each
 //! other and keep on disk. The other modules add constructors and accessors to generated types.
 
+mod expressions;
 mod outcome;
 mod requests;
 mod rows;

@@ -1,7 +1,8 @@
 //! Short ways to build the requests that programs send most.
 
 use crate::v1::{
-    ColumnSpec, ColumnType, CreateTableRequest, Field, IndexSpec, MatchMode, SearchColumn, SearchRequest, Value,
+    ColumnSpec, ColumnType, CountBy, CreateTableRequest, Expression, Field, Filter, Highlight, IndexSpec, MatchMode,
+    SearchColumn, SearchRequest, SearchResponse, SortColumn, Value,
 };
 
 impl ColumnSpec {
@@ -39,12 +40,45 @@ impl IndexSpec {
         let columns = columns.iter().map(|&column| column.to_owned()).collect();
         Self { table: table.into(), index: index.into(), columns, parser: String::new() }
     }
+
+    pub fn with_parser(self, parser: impl Into<String>) -> Self {
+        Self { parser: parser.into(), ..self }
+    }
 }
 
 impl SearchRequest {
     /// The ten best rows with any of the words.
     pub fn new(table: impl Into<String>, index: impl Into<String>, text: impl Into<String>) -> Self {
         Self { table: table.into(), index: index.into(), text: text.into(), ..Self::default() }
+    }
+
+    /// The ten best rows that an expression matches.
+    pub fn matching(table: impl Into<String>, index: impl Into<String>, expression: impl Into<Expression>) -> Self {
+        Self { expression: Some(expression.into()), ..Self::new(table, index, "") }
+    }
+
+    pub fn with_filter(self, filter: Filter) -> Self {
+        Self { filter: Some(filter), ..self }
+    }
+
+    /// Sorts by this column, after any that were named before.
+    pub fn with_sort(mut self, name: impl Into<String>, descending: bool) -> Self {
+        self.sort.push(SortColumn { name: name.into(), descending });
+        self
+    }
+
+    pub fn with_count_by(mut self, column: impl Into<String>) -> Self {
+        self.count_by.push(CountBy { column: column.into(), limit: None });
+        self
+    }
+
+    pub fn with_highlight(self) -> Self {
+        Self { highlight: Some(Highlight::default()), ..self }
+    }
+
+    /// The request for the page after this one, which does not count again. `None` after the last.
+    pub fn after_page(&self, page: &SearchResponse) -> Option<Self> {
+        page.next.clone().map(|after| Self { after, count: false, count_by: Vec::new(), ..self.clone() })
     }
 
     pub fn with_mode(self, mode: MatchMode) -> Self {

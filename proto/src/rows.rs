@@ -78,6 +78,11 @@ impl Mutation {
         Self { action: Some(Action::Put(row)), condition: None }
     }
 
+    /// Changes only the columns that `row` names, in the row with its key.
+    pub fn update(row: Row) -> Self {
+        Self { action: Some(Action::Update(row)), condition: None }
+    }
+
     pub fn delete(key: impl Into<Key>) -> Self {
         Self { action: Some(Action::Delete(key.into())), condition: None }
     }

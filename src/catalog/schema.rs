@@ -135,7 +135,7 @@ fn define(
     } else {
         Parser::from_name(&spec.parser).map_err(Refusal::invalid)?
     };
-    let (name, parser_type) = (spec.index.clone(), parser.versioned_name().to_owned());
+    let (name, parser_type) = (spec.index.clone(), parser.versioned_name());
     let legacy = FullTextIndexDef { index_id, col_id, parser_type, name, ..FullTextIndexDef::default() };
     if feature_level >= FEATURE_LEVEL_MULTI_COLUMN {
         Ok(FullTextIndexDef { col_ids, field_layout: FtsFieldLayout::ColIdString.into(), ..legacy })

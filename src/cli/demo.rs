@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use concord::api::{ColumnType, CreateTableRequest, IndexSpec, MatchMode, Row, SearchRequest};
 use concord::{Client, Node, NodeConfig, Source};
 
-use super::search::response_text;
+use super::hits::response_text;
 
 const SAMPLE: &str = include_str!("../../examples/kitchen.jsonl");
 
@@ -15,7 +15,8 @@ fn say(text: impl std::fmt::Display) -> Result<()> {
 }
 
 async fn show(node: &Node, title: &str, request: SearchRequest) -> Result<()> {
-    let found = Client::connect(node.address())?.search(request.with_limit(3).with_count()).await?;
+    let mut found = Client::connect(node.address())?.search(request.with_limit(3).with_count()).await?;
+    found.next = None;
     say(format!("{title}, on node {}:\n{}", node.id().unwrap_or_default(), response_text(&found)))
 }
 

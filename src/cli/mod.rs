@@ -1,7 +1,10 @@
 //! The command line. Each module has the arguments of some commands, and what they do.
 
+mod analyze;
 mod cluster;
 mod demo;
+mod files;
+mod hits;
 mod node;
 mod output;
 mod rows;
@@ -61,9 +64,13 @@ enum ClientCommand {
     #[command(subcommand)]
     Index(schema::IndexCommand),
     #[command(flatten)]
+    Files(Box<files::Command>),
+    #[command(flatten)]
     Rows(rows::Command),
     /// Search an index
-    Search(search::Arguments),
+    Search(Box<search::Arguments>),
+    /// Show the tokens that a parser makes of a text; needs no cluster
+    Analyze(analyze::Arguments),
     /// List, split, merge and move shards
     #[command(subcommand)]
     Shard(shard::Command),
@@ -109,6 +116,8 @@ impl ClientCommand {
             Self::Cluster(command) => command.run(client, output).await,
             Self::Table(command) => command.run(client, output).await,
             Self::Index(command) => command.run(client, output).await,
+            Self::Files(command) => command.run(client, output).await,
+            Self::Analyze(arguments) => arguments.run(output),
             Self::Rows(command) => command.run(client, output).await,
             Self::Search(arguments) => arguments.run(client, output).await,
             Self::Shard(command) => command.run(client, output).await,

@@ -77,3 +77,7 @@ pub fn column_names(row: &Row) -> impl Iterator<Item = String> {
 pub fn cells(row: &Row) -> impl Iterator<Item = String> {
     row.fields.iter().map(|field| plain(&field.value.as_ref().map_or(Json::Null, json::from_value)))
 }
+
+pub fn rows_text(rows: u64) -> String {
+    format!("{rows} row{}", if rows == 1 { "" } else { "s" })
+}

@@ -1,34 +1,66 @@
 //! The commands that write and read rows.
 
 use anyhow::{Context, Result, bail};
-use concord::api::{GetRequest, Mutation, ScanRequest, StoredRow, WriteOutcome};
-use concord::{Client, Source, Table, json};
-use indicatif::{ProgressBar, ProgressStyle};
+use concord::api::{
+    DeleteWhereRequest, Field, Filter, GetRequest, Mutation, Row, ScanRequest, StoredRow, WriteOutcome,
+};
+use concord::{Client, Table, json};
 use serde_json::json;
 
-use super::output::{Output, cells, column_names, table};
+use super::output::{Output, cells, column_names, rows_text, table};
 use super::search::Read;
 
 const PAGE_ROWS: u64 = 1000;
 
+/// Which rows a command is about.
+#[derive(clap::Args)]
+pub struct Choice {
+    /// Such as "year >= 2000 and (kind in (pot, 'frying pan') or price is null)"
+    #[arg(long, value_name = "CONDITION")]
+    pub filter: Option<String>,
+    /// Only the rows with this value in a sharding column
+    #[arg(long, value_name = "COLUMN=VALUE")]
+    within: Vec<String>,
+}
+
+impl Choice {
+    /// A scan of those rows.
+    pub async fn scan(&self, client: &Client, table: &str) -> Result<ScanRequest> {
+        let mut request = ScanRequest {
+            table: table.to_owned(),
+            filter: self.filter.as_ref().map(Filter::text),
+            ..Default::default()
+        };
+        if !self.within.is_empty() {
+            let schema = client.table(table).await?;
+            for pair in &self.within {
+                let (name, value) = pair.split_once('=').context("--within takes COLUMN=VALUE, such as tenant=acme")?;
+                let column = schema.column(name)?;
+                request
+                    .within
+                    .push(Field { column: column.name.clone(), value: Some(json::parse_bare(column, value)) });
+            }
+        }
+        Ok(request)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Change {
+    table: String,
+    /// A JSON object
+    row: String,
+    /// Only if the row has this version; 0 means only if there is no row
+    #[arg(long, value_name = "VERSION")]
+    if_version: Option<u64>,
+}
+
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Load JSON Lines, replacing rows by key
-    Load {
-        table: String,
-        /// "-" is standard input
-        #[arg(required = true, value_name = "FILE")]
-        files: Vec<String>,
-    },
     /// Write one row, replacing any with its key
-    Put {
-        table: String,
-        /// A JSON object
-        row: String,
-        /// Only if the row has this version; 0 means only if there is no row
-        #[arg(long, value_name = "VERSION")]
-        if_version: Option<u64>,
-    },
+    Put(Change),
+    /// Change some columns of one row, and keep its others
+    Update(Change),
     /// Print one row; exits with 1 if there is none
     Get {
         table: String,
@@ -41,11 +73,18 @@ pub enum Command {
         #[arg(long, value_enum, default_value_t)]
         read: Read,
     },
-    /// Delete rows by key
+    /// Delete rows by key, by a filter, or by their sharding columns
     Delete {
         table: String,
-        #[arg(required = true, allow_negative_numbers = true, value_name = "KEY")]
+        #[arg(
+            required_unless_present = "Choice",
+            conflicts_with = "Choice",
+            allow_negative_numbers = true,
+            value_name = "KEY"
+        )]
         keys: Vec<String>,
+        #[command(flatten)]
+        choice: Choice,
     },
     /// Print rows in key order; with --json, one object on each line
     Scan {
@@ -58,6 +97,8 @@ pub enum Command {
         to: Option<String>,
         #[arg(long, default_value_t = 100)]
         limit: u64,
+        #[command(flatten)]
+        choice: Choice,
         #[arg(long, value_enum, default_value_t)]
         read: Read,
     },
@@ -70,8 +111,8 @@ pub enum Command {
 impl Command {
     pub async fn run(self, client: &Client, output: Output) -> Result<()> {
         match self {
-            Self::Load { table, files } => load(client, output, &table, &files).await,
-            Self::Put { table, row, if_version } => put(client, output, &table, &row, if_version).await,
+            Self::Put(change) => change.run(client, output, Mutation::put).await,
+            Self::Update(change) => change.run(client, output, Mutation::update).await,
             Self::Get { table, key, with_version, read } => {
                 let parsed = json::parse_key(&Table::new(client.table(&table).await?), &key)?;
                 let found =
@@ -87,7 +128,12 @@ impl Command {
                 let lines = column_names(&row).zip(cells(&row)).map(|(name, cell)| format!("{name}: {cell}\n"));
                 output.print(object, || format!("{}(version {version})", lines.collect::<String>()))
             }
-            Self::Delete { table, keys } => {
+            Self::Delete { table, keys, choice } if keys.is_empty() => {
+                let ScanRequest { filter, within, .. } = choice.scan(client, &table).await?;
+                let deleted = client.delete_where(DeleteWhereRequest { table, filter, within }).await?;
+                output.print(json!({ "deleted": deleted }), || format!("deleted {}", rows_text(deleted)))
+            }
+            Self::Delete { table, keys, .. } => {
                 let schema = Table::new(client.table(&table).await?);
                 let deletes = keys
                     .iter()
@@ -101,17 +147,12 @@ impl Command {
                     .count();
                 output.print(json!({ "deleted": deleted }), || format!("deleted {deleted} of {} rows", keys.len()))
             }
-            Self::Scan { table, from, to, limit, read } => {
+            Self::Scan { table, from, to, limit, choice, read } => {
                 let schema = Table::new(client.table(&table).await?);
                 let [start, end] = [from, to].map(|key| key.map(|key| json::parse_key(&schema, &key)).transpose());
-                scan(
-                    client,
-                    output,
-                    &schema,
-                    ScanRequest { table, start: start?, end: end?, limit: None, read: read.into() },
-                    limit,
-                )
-                .await
+                let request =
+                    ScanRequest { start: start?, end: end?, read: read.into(), ..choice.scan(client, &table).await? };
+                scan(client, output, &schema, request, limit).await
             }
             Self::Flush { table } => {
                 client.flush(&table).await?;
@@ -125,36 +166,18 @@ impl Command {
     }
 }
 
-async fn load(client: &Client, output: Output, table: &str, files: &[String]) -> Result<()> {
-    let open = |file: &String| {
-        if file == "-" { Ok(Source::stream("standard input", std::io::stdin())) } else { Source::file(file) }
-    };
-    let sources = files.iter().map(open).collect::<Result<Vec<_>, _>>()?;
-    let bar = match sources.iter().map(Source::bytes).sum() {
-        Some(bytes) => ProgressBar::new(bytes)
-            .with_style(ProgressStyle::with_template("{wide_bar} {msg}, {bytes_per_sec}, {eta} left")?),
-        None => ProgressBar::no_length().with_style(ProgressStyle::with_template("{spinner} {msg}, {bytes_per_sec}")?),
-    };
-    let show = |done: concord::LoadProgress| {
-        bar.set_message(format!("{} rows", done.rows));
-        bar.set_position(done.bytes);
-    };
-    let loaded = client.load(table, sources, show).await;
-    bar.finish_and_clear();
-    let rows = loaded?;
-    output.print(json!({ "rows": rows }), || {
-        format!("loaded {rows} row{} in {:.1} s", if rows == 1 { "" } else { "s" }, bar.elapsed().as_secs_f64())
-    })
-}
-
-async fn put(client: &Client, output: Output, table: &str, row: &str, if_version: Option<u64>) -> Result<()> {
-    let put = Mutation::put(json::parse_row(row.as_bytes())?);
-    let result =
-        client.mutate(table, if let Some(version) = if_version { put.if_version(version) } else { put }).await?;
-    match (result.outcome(), result.version) {
-        (WriteOutcome::ConditionFailed, 0) => bail!("nothing was written: there is no such row"),
-        (WriteOutcome::ConditionFailed, version) => bail!("nothing was written: the row has version {version}"),
-        (_, version) => output.print(json!({ "version": version }), || format!("written, at version {version}")),
+impl Change {
+    async fn run(self, client: &Client, output: Output, action: fn(Row) -> Mutation) -> Result<()> {
+        let mutation = action(json::parse_row(self.row.as_bytes())?);
+        let result =
+            client.mutate(&self.table, self.if_version.into_iter().fold(mutation, Mutation::if_version)).await?;
+        match (result.outcome(), result.version) {
+            (WriteOutcome::ConditionFailed | WriteOutcome::Absent, 0) => {
+                bail!("nothing was written: there is no such row")
+            }
+            (WriteOutcome::ConditionFailed, version) => bail!("nothing was written: the row has version {version}"),
+            (_, version) => output.print(json!({ "version": version }), || format!("written, at version {version}")),
+        }
     }
 }
 
@@ -171,7 +194,7 @@ async fn scan(
         let rows = page.rows.iter().filter_map(|stored| stored.row.as_ref());
         if output.json {
             rows.into_iter().try_for_each(|row| output.print(json::from_row(row), String::new))?;
-        } else {
+        } else if !page.rows.is_empty() || page.next.is_none() {
             let header = schema.columns.iter().map(|column| &column.name);
             output.print(json!(null), || table(header, rows.map(|row| cells(row).collect())))?;
         }

@@ -9,6 +9,7 @@ use concord::api::{
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value as Json, json};
 
+use super::analyze::PARSER_HELP;
 use super::output::{Output, list, size, table};
 
 #[derive(clap::Subcommand)]
@@ -66,8 +67,7 @@ pub enum IndexCommand {
         build: Build,
         #[arg(long, required = true, value_delimiter = ',', value_name = "NAME[,…]")]
         columns: Vec<String>,
-        /// How text is cut into words
-        #[arg(long, default_value = "standard")]
+        #[arg(long, default_value = "standard", help = PARSER_HELP)]
         parser: String,
     },
     /// Build an index anew with other columns or another parser; the old one serves meanwhile
@@ -77,7 +77,7 @@ pub enum IndexCommand {
         build: Build,
         #[arg(long, group = "change", value_delimiter = ',', value_name = "NAME[,…]")]
         columns: Vec<String>,
-        #[arg(long, group = "change")]
+        #[arg(long, group = "change", help = PARSER_HELP)]
         parser: Option<String>,
     },
     /// Build an index anew in the newest layout; the old one serves meanwhile
@@ -143,7 +143,7 @@ fn table_json(schema: &TableSchema) -> Json {
     })
 }
 
-fn table_text(schema: &TableSchema) -> String {
+pub fn table_text(schema: &TableSchema) -> String {
     let rows = schema.columns.iter().map(|column| {
         let roles = [(&schema.shard_col_ids, "sharding"), (&schema.key_col_ids, "key")].into_iter();
         let roles: Vec<_> =

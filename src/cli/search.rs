@@ -1,14 +1,18 @@
 //! `concord search`.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, stdin};
+use std::io::{BufRead, BufReader, Write, stdin, stdout};
 
-use anyhow::{Context, Result};
-use concord::api::{Hit, MatchMode, ReadMode, SearchColumn, SearchRequest, SearchResponse};
-use concord::{Client, json};
-use serde_json::{Map, Value as Json};
+use anyhow::{Context, Result, bail};
+use concord::Client;
+use concord::api::{
+    CountBy, EveryRow, Highlight, MatchMode, ReadMode, ScanRequest, SearchColumn, SearchRequest, SortColumn,
+};
+use futures::TryStreamExt;
 
-use super::output::{Output, cells, column_names, plain, table};
+use super::hits::{hit_json, hits_text, response_json, response_text};
+use super::output::Output;
+use super::rows::Choice;
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Read {
@@ -32,43 +36,97 @@ impl From<Read> for i32 {
 enum Mode {
     /// Rows with at least one of the words
     #[default]
-    Any,
+    Any = MatchMode::Any as isize,
     /// Rows with every word
-    All,
+    All = MatchMode::All as isize,
+    /// Rows with the words in this order, in one column
+    Phrase = MatchMode::Phrase as isize,
+    /// Rows with every word, of which the last may go on
+    Prefix = MatchMode::Prefix as isize,
+    /// MySQL's syntax: +word -word "a phrase" pre* (group)
+    Boolean = MatchMode::Boolean as isize,
 }
 
 #[derive(clap::Args)]
 pub struct Arguments {
     table: String,
     index: String,
-    /// Plain text: no character is syntax
-    #[arg(required_unless_present = "batch", allow_hyphen_values = true)]
+    /// Plain text, except in boolean mode. Without it, every row matches
+    #[arg(required_unless_present_any = ["batch", "filter", "sort", "count_by", "all"], allow_hyphen_values = true)]
     text: Option<String>,
     /// Search for each line of a file ("-" is standard input), and print a line of JSON for each
-    #[arg(long, conflicts_with = "text", value_name = "FILE")]
+    #[arg(long, conflicts_with_all = ["text", "after", "all"], value_name = "FILE")]
     batch: Option<String>,
     #[arg(long, value_enum, default_value_t)]
     mode: Mode,
-    /// The most hits to print, up to 10000
-    #[arg(long, default_value_t = 10)]
-    limit: u32,
-    /// Also count every matching row
-    #[arg(long)]
-    count: bool,
+    /// In mode any: how many different words a row needs
+    #[arg(long, default_value_t = 0, hide_default_value = true, value_name = "WORDS")]
+    at_least: u32,
+    /// In mode phrase: how many other words may lie in between
+    #[arg(long, default_value_t = 0, value_name = "WORDS")]
+    slop: u32,
+    /// Also find words that are up to 1 or 2 edits away
+    #[arg(long, default_value_t = 0, value_name = "EDITS")]
+    typos: u32,
     /// Search only these columns, each with its weight
     #[arg(long, value_delimiter = ',', value_name = "NAME[^WEIGHT][,…]", value_parser = weighted)]
     columns: Vec<SearchColumn>,
-    /// Print matches in key order, without scores
+    #[command(flatten)]
+    choice: Choice,
+    /// Order hits by these columns, and not by score
+    #[arg(long, value_delimiter = ',', value_name = "NAME[:desc][,…]", value_parser = directed)]
+    sort: Vec<SortColumn>,
+    /// The most hits to print, up to 10000 [default: 10]
     #[arg(long)]
-    no_score: bool,
+    limit: Option<u32>,
+    /// Go on after the page that gave this cursor
+    #[arg(long, allow_hyphen_values = true, value_name = "CURSOR")]
+    after: Option<String>,
+    /// Print every match, in key order or that of --sort; with --json, a hit on each line
+    #[arg(long, conflicts_with_all = ["limit", "count", "count_by", "after"])]
+    all: bool,
+    /// Also count every matching row
+    #[arg(long)]
+    count: bool,
+    /// Also count the matching rows by these columns, and print the 10 or N commonest values
+    #[arg(long, value_delimiter = ',', value_name = "NAME[:N][,…]", value_parser = limited)]
+    count_by: Vec<CountBy>,
+    /// Print only these columns
+    #[arg(long, value_delimiter = ',', value_name = "NAME[,…]")]
+    select: Vec<String>,
     /// Print keys, and not rows
     #[arg(long)]
     keys_only: bool,
-    /// Search only the rows with this value in a sharding column
-    #[arg(long, value_name = "COLUMN=VALUE")]
-    within: Vec<String>,
+    /// Add a snippet of each column that matches
+    #[arg(long)]
+    highlight: bool,
+    /// The most characters in a snippet; 0 is the whole text [default: 200]
+    #[arg(long, requires = "highlight", value_name = "CHARACTERS")]
+    snippet_length: Option<u32>,
+    /// Say how each score came about
+    #[arg(long)]
+    explain: bool,
+    /// Print matches in key order, without scores
+    #[arg(long)]
+    no_score: bool,
     #[arg(long, value_enum, default_value_t)]
     read: Read,
+}
+
+fn directed(text: &str) -> Result<SortColumn> {
+    let (name, direction) = text.trim().split_once([':', ' ']).unwrap_or((text.trim(), "asc"));
+    match &direction.trim().to_lowercase()[..] {
+        known @ ("asc" | "desc") => Ok(SortColumn { name: name.to_owned(), descending: known == "desc" }),
+        _ => bail!("a direction is asc or desc, as in year:desc"),
+    }
+}
+
+fn limited(text: &str) -> Result<CountBy> {
+    let (column, limit) = text.split_once(':').map_or((text, None), |(column, limit)| (column, Some(limit)));
+    Ok(CountBy {
+        column: column.trim().to_owned(),
+        limit: limit.map(str::parse).transpose().context("a limit is a number, as in year:20")?,
+    })
 }
 
 fn weighted(text: &str) -> Result<SearchColumn> {
@@ -81,21 +139,50 @@ fn weighted(text: &str) -> Result<SearchColumn> {
 
 impl Arguments {
     pub async fn run(self, client: &Client, output: Output) -> Result<()> {
-        let mode = if let Mode::All = self.mode { MatchMode::All } else { MatchMode::Any };
-        let mut request = SearchRequest::new(self.table, self.index, self.text.unwrap_or_default())
-            .with_mode(mode)
-            .with_limit(self.limit);
-        (request.count, request.no_score, request.keys_only) = (self.count, self.no_score, self.keys_only);
-        (request.columns, request.read) = (self.columns, self.read.into());
-        if !self.within.is_empty() {
-            let schema = client.table(&request.table).await?;
-            for pair in &self.within {
-                let (name, value) = pair.split_once('=').context("--within takes COLUMN=VALUE, such as tenant=acme")?;
-                let column = schema.column(name)?;
-                request = request.with_shard_value(&column.name, json::parse_bare(column, value));
-            }
+        let ScanRequest { table, filter, within, .. } = self.choice.scan(client, &self.table).await?;
+        let Self {
+            index,
+            at_least,
+            slop,
+            typos,
+            columns,
+            sort,
+            limit,
+            count,
+            count_by,
+            select,
+            keys_only,
+            explain,
+            no_score,
+            ..
+        } = self;
+        let request = SearchRequest {
+            expression: (self.text.is_none() && self.batch.is_none()).then(|| EveryRow {}.into()),
+            text: self.text.unwrap_or_default(),
+            mode: self.mode as i32,
+            after: self.after.unwrap_or_default(),
+            highlight: self.highlight.then_some(Highlight { columns: Vec::new(), length: self.snippet_length }),
+            read: self.read.into(),
+            table,
+            filter,
+            within,
+            index,
+            at_least,
+            slop,
+            typos,
+            columns,
+            sort,
+            limit,
+            count,
+            count_by,
+            select,
+            keys_only,
+            explain,
+            no_score,
+        };
+        if self.all {
+            return print_all(client, output, request).await;
         }
-
         let Some(file) = self.batch else {
             let response = client.search(request).await?;
             return output.print(response_json(&response), || response_text(&response));
@@ -113,48 +200,13 @@ impl Arguments {
     }
 }
 
-fn key_json(hit: &Hit) -> Json {
-    hit.key.as_ref().map_or(Json::Null, json::from_key)
-}
-
-fn object<const N: usize>(members: [(&str, Option<Json>); N]) -> Json {
-    members.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect::<Map<_, _>>().into()
-}
-
-fn response_json(response: &SearchResponse) -> Json {
-    let hit = |hit: &Hit| {
-        object([
-            ("key", Some(key_json(hit))),
-            ("score", hit.score.map(Json::from)),
-            ("row", hit.row.as_ref().map(json::from_row)),
-        ])
-    };
-    let hits = response.hits.iter().map(hit).collect();
-    object([
-        ("hits", Some(hits)),
-        ("total", response.total.map(Json::from)),
-        ("took_us", Some(response.took_us.into())),
-    ])
-}
-
-pub fn response_text(response: &SearchResponse) -> String {
-    let shown = response.hits.len();
-    let of = response.total.map_or(String::new(), |total| format!(" of {total}"));
-    let summary = format!(
-        "{shown}{of} hit{} in {:.1} ms",
-        if response.total.unwrap_or(shown as u64) == 1 { "" } else { "s" },
-        response.took_us as f64 / 1000.0
-    );
-    let Some(first) = response.hits.first() else { return summary };
-    let names: Vec<String> =
-        first.row.as_ref().map_or_else(|| vec!["key".to_owned()], |row| column_names(row).collect());
-    let row = |hit: &Hit| {
-        let values: Vec<String> =
-            hit.row.as_ref().map_or_else(|| vec![plain(&key_json(hit))], |row| cells(row).collect());
-        hit.score.map(|score| format!("{score:.4}")).into_iter().chain(values).collect()
-    };
-    format!(
-        "{}\n{summary}",
-        table(first.score.map(|_| "score".to_owned()).into_iter().chain(names), response.hits.iter().map(row))
-    )
+async fn print_all(client: &Client, output: Output, request: SearchRequest) -> Result<()> {
+    let mut pages = client.search_all(request);
+    while let Some(page) = pages.try_next().await? {
+        let lines = || page.hits.iter().map(|hit| hit_json(hit).to_string()).reduce(|lines, line| lines + "\n" + &line);
+        if let Some(text) = if output.json { lines() } else { hits_text(&page.hits) } {
+            writeln!(stdout(), "{text}")?;
+        }
+    }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! The Rust client, for a cluster over gRPC and for an embedded node alike.
 
+mod streaming;
 mod target;
 
 use std::sync::Arc;
@@ -81,7 +82,7 @@ impl Client {
         Deadline::after(self.timeout.unwrap_or(RETRY_TIME))
     }
 
-    /// Applies puts and deletes in order, each atomically, and says what became of each.
+    /// Applies puts, updates and deletes in order, each atomically, and says what became of each.
     pub async fn write(&self, table: &str, mutations: Vec<Mutation>) -> Result<Vec<WriteResult>> {
         self.send_write(&WriteRequest { table: table.to_owned(), mutations }).await
     }
@@ -98,6 +99,17 @@ impl Client {
     /// Writes a row in place of any with its key, and returns its version.
     pub async fn put(&self, table: &str, row: Row) -> Result<u64> {
         Ok(self.mutate(table, Mutation::put(row)).await?.version)
+    }
+
+    /// Changes the columns that `row` names in the row with its key, and returns its version; `None` if there is none.
+    pub async fn update(&self, table: &str, row: Row) -> Result<Option<u64>> {
+        let result = self.mutate(table, Mutation::update(row)).await?;
+        Ok((result.outcome() == WriteOutcome::Written).then_some(result.version))
+    }
+
+    /// Deletes the rows that pass a filter or have some values in their sharding columns, and counts them.
+    pub async fn delete_where(&self, request: DeleteWhereRequest) -> Result<u64> {
+        Ok(call!(self, RowsClient / Rows::delete_where, request, OnlyIfNotApplied).await?.deleted)
     }
 
     /// Deletes a row, and says whether there was one.

@@ -1,22 +1,37 @@
 //! Loading files into a table, in bounded memory: one thread reads and checks rows while a few
 //! batches are on their way.
 
-mod lines;
+mod batches;
+mod create;
+mod delimited;
+mod header;
+mod objects;
+mod source;
+mod values;
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
-use concord_codec::Table;
+use concord_codec::{ROW_BYTES_MAX, Table};
 use concord_proto::v1::{PrepareLoadRequest, WriteRequest};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::lines::Source;
-use self::lines::{Batch, read_batches};
+use self::batches::{Batch, read_batches, sample};
+pub use self::create::NewTable;
+pub use self::source::{Format, ReadOptions, Source};
 use crate::{Client, Error, Result};
 
 const BATCHES_IN_FLIGHT: usize = 4;
+/// Leaves room for the largest row with all of its text escaped.
+const RECORD_BYTES_MAX: usize = 6 * ROW_BYTES_MAX;
+
+fn too_long() -> Error {
+    Error::invalid(format!(
+        "this row goes on for over {RECORD_BYTES_MAX} bytes, and a row can have {ROW_BYTES_MAX}; is a quote left open?"
+    ))
+}
 
 /// How much of a load the cluster has acknowledged. It is always the start of the input.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -102,11 +117,10 @@ impl Client {
     async fn split_ahead(&self, table: &Arc<Table>, mut sources: Vec<Source>) -> Result<Vec<Source>> {
         let (bytes, sampled) = (sources.iter().filter_map(Source::bytes).sum(), table.clone());
         let sample = move || {
-            let samples: std::io::Result<Vec<_>> =
-                sources.iter_mut().map(|source| source.sample(&sampled, bytes)).collect();
-            samples.map(|samples| (sources, samples.concat()))
+            let samples: Vec<_> = sources.iter_mut().filter_map(|source| sample(source, &sampled, bytes)).collect();
+            (sources, samples.concat())
         };
-        let (sources, sample) = spawn_blocking(sample).await??;
+        let (sources, sample) = spawn_blocking(sample).await?;
         if !sample.is_empty() {
             self.prepare_load(PrepareLoadRequest { table: table.name.clone(), bytes, sample }).await?;
         }
@@ -114,7 +128,7 @@ impl Client {
     }
 
     fn send(&self, table: &str, batch: Batch) -> InFlight {
-        let size = LoadProgress { rows: batch.mutations.len() as u64, bytes: batch.bytes as u64 };
+        let size = LoadProgress { rows: batch.mutations.len() as u64, bytes: batch.input_bytes };
         let (client, request) = (self.clone(), WriteRequest { table: table.to_owned(), mutations: batch.mutations });
         let write = async move {
             // Putting the same rows twice does no harm, so here an unknown outcome is tried again too.

@@ -4,10 +4,9 @@
 //! epoch, the freeze and the schema version inside that view.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use bytes::Bytes;
-use concord_codec::{KeyRange, Table};
+use concord_codec::{KeyRange, Table, filter};
 use concord_proto::internal::{RawRow, ReadRowsRequest, RowList, ShardRoute, ShardTable, ShardTableStatus};
 use concord_proto::v1::ReadMode;
 use concord_raft::node_of;
@@ -19,6 +18,9 @@ use super::{Member, Replica};
 use crate::catalog::{Route, name_range};
 use crate::deadline::{Deadline, PATIENCE};
 use crate::{Error, Result};
+
+/// A scan with a filter ends its page after passing over this much, so that each call is short.
+const SKIPPED_BYTES_MAX: usize = 32 << 20;
 
 pub(crate) fn shard_table(route: &ShardRoute, table: &Table) -> ShardTable {
     ShardTable {
@@ -94,10 +96,10 @@ impl Member {
                 version,
                 cells: Bytes::copy_from_slice(cells),
             };
-            return Ok(RowList { rows: view.with_row(&request.start_key, row)?.into_iter().collect() });
+            return Ok(RowList { rows: view.with_row(&request.start_key, row)?.into_iter().collect(), next_key: None });
         };
         let range = KeyRange::new(&request.start_key, end_key).intersection(&view.state().range());
-        Ok(spawn_blocking(move || scan(&view, &range, request.rows_max as usize, request.bytes_max)).await??)
+        Ok(spawn_blocking(move || scan(&view, &range, &request)).await??)
     }
 
     /// Which version of a table a shard has, and how far its indexes are.
@@ -119,13 +121,23 @@ impl Member {
     }
 }
 
-/// Stops after the row that reaches either limit. Size alone never stops it at the first row.
-fn scan(view: &Arc<ShardView>, range: &KeyRange, rows_max: usize, bytes_max: u64) -> Result<RowList, Fault> {
-    let (mut rows, mut bytes) = (Vec::new(), 0);
+/// Stops after the row that reaches a limit.
+fn scan(view: &ShardView, range: &KeyRange, request: &ReadRowsRequest) -> Result<RowList, Fault> {
+    let (mut list, mut bytes, mut skipped_bytes) = (RowList::default(), 0, 0);
     view.scan(range, |key, version, cells| {
-        rows.push(RawRow { key: Bytes::copy_from_slice(key), version, cells: Bytes::copy_from_slice(cells) });
-        bytes += cells.len() as u64;
-        Ok::<_, Fault>(rows.len() < rows_max && (bytes < bytes_max || rows.len() < 2))
+        if list.rows.len() >= request.rows_max as usize
+            || bytes >= request.bytes_max
+            || skipped_bytes >= SKIPPED_BYTES_MAX
+        {
+            list.next_key = Some(Bytes::copy_from_slice(key));
+        } else if request.filter.as_ref().map_or(Ok(true), |predicate| filter::passes(predicate, cells))? {
+            let cells = if request.keys_only { Bytes::new() } else { Bytes::copy_from_slice(cells) };
+            bytes += (key.len() + cells.len()) as u64;
+            list.rows.push(RawRow { key: Bytes::copy_from_slice(key), version, cells });
+        } else {
+            skipped_bytes += key.len() + cells.len();
+        }
+        Ok::<_, Fault>(list.next_key.is_none())
     })?;
-    Ok(RowList { rows })
+    Ok(list)
 }

@@ -4,10 +4,11 @@
 mod cluster;
 mod peer;
 mod public;
-mod rows;
+mod reads;
 mod schema;
 mod search;
 mod shards;
+mod writes;
 
 use std::sync::Arc;
 

@@ -6,6 +6,8 @@ use concord_proto::v1::admin_server::Admin;
 use concord_proto::v1::rows_server::Rows;
 use concord_proto::v1::search_server::Search;
 use concord_proto::v1::*;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 use tonic::{Request, Response, Status};
 
 use super::Service;
@@ -22,10 +24,15 @@ impl Service {
     where
         F: Future<Output = Result<R>>,
     {
-        let (member, deadline) = (self.0.serving()?, Deadline::of_request(request.metadata()));
+        let deadline = Deadline::of_request(request.metadata());
+        Ok(Response::new(self.admit(|member| run(member, request.into_inner(), deadline)).await?))
+    }
+
+    async fn admit<R, F: Future<Output = Result<R>>>(&self, run: impl FnOnce(Arc<Member>) -> F) -> Result<R> {
+        let member = self.0.serving()?;
         let overloaded = |_| crate::Error::exhausted("the node has too many requests under way; retry later");
         let _budget = member.request_budget.try_acquire().map_err(overloaded)?;
-        Ok(Response::new(self.0.lifetime.serve(run(member.clone(), request.into_inner(), deadline)).await?))
+        self.0.lifetime.serve(run(member.clone())).await
     }
 }
 
@@ -54,12 +61,29 @@ service!(Rows, |member, request, deadline| {
     write(WriteRequest) -> WriteResponse = member.write(request, deadline);
     get(GetRequest) -> GetResponse = member.get(request, deadline);
     scan(ScanRequest) -> ScanResponse = member.scan(request, deadline);
+    delete_where(DeleteWhereRequest) -> DeleteWhereResponse = member.delete_where(request, deadline);
 });
 
 service!(Search, |member, request, deadline| {
     search(SearchRequest) -> SearchResponse = member.search(request, deadline);
     query(QueryRequest) -> SearchResponse = member.query(request, deadline);
-});
+    analyze(AnalyzeRequest) -> Analysis = async { crate::analyze(&request.parser, &request.text) };
+}
+    type SearchAllStream = BoxStream<'static, Result<SearchResponse, Status>>;
+
+    async fn search_all(&self, request: Request<SearchRequest>) -> Result<Response<Self::SearchAllStream>, Status> {
+        let (service, deadline) = (self.clone(), Deadline::of_request(request.metadata()));
+        // A page is read only when the last was taken, so a slow reader holds nothing on the node.
+        let pages = stream::try_unfold(Some(request.into_inner()), move |request| {
+            let service = service.clone();
+            async move {
+                let Some(request) = request else { return Ok(None) };
+                Ok(Some(service.admit(|member| async move { member.search_page(request, deadline).await }).await?))
+            }
+        });
+        Ok(Response::new(pages.boxed()))
+    }
+);
 
 service!(Admin, |member, request, deadline| {
     get_cluster_status(ClusterStatusRequest) -> ClusterStatus = member.cluster_status(deadline);

@@ -187,8 +187,7 @@ fn summarise(table: &Table, index: &FullTextIndexDef, shards: &[(ShardRoute, Sha
         index_id: index.index_id,
         name: index.name.clone(),
         columns: table.column_names(index.logical_col_ids()),
-        parser: Parser::from_name(&index.parser_type)
-            .map_or(index.parser_type.clone(), |parser| parser.name().to_owned()),
+        parser: Parser::from_name(&index.parser_type).map_or(index.parser_type.clone(), Parser::name),
         // The layout is what the shards track, and is never worked out from the definition.
         layout: shards
             .iter()

@@ -2,8 +2,10 @@
 //! and for each kind of search the fastest of its query forms. As in Concord, there are three
 //! copies, each write is synced before it is acknowledged, and no result is cached.
 
+mod features;
 mod nodes;
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -11,8 +13,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value as Json, json};
 
-use self::nodes::Nodes;
+pub use self::nodes::Nodes;
 use crate::cluster::NETWORK_ROUNDS;
+use crate::relevance::Judged;
 use crate::report::show;
 use crate::workload::{HITS, Kind, Query, Workload, documents, median};
 
@@ -30,9 +33,9 @@ pub struct Figures {
 }
 
 /// Bodies for the bulk API, made before the clock starts.
-fn bulks(workload: &Workload, rows_max: usize) -> Result<(Vec<String>, u64)> {
+fn bulks(corpus: &Path, rows_max: usize) -> Result<(Vec<String>, u64)> {
     let (mut bulks, mut rows) = (vec![String::new()], 0);
-    for document in documents(&workload.corpus)?.take(rows_max) {
+    for document in documents(corpus)?.take(rows_max) {
         let (line, document) = document?;
         if bulks.last().is_some_and(|bulk| bulk.len() >= BULK_BYTES) {
             bulks.push(String::new());
@@ -46,13 +49,24 @@ fn bulks(workload: &Workload, rows_max: usize) -> Result<(Vec<String>, u64)> {
     Ok((bulks, rows))
 }
 
+/// No more than a search for words needs.
+fn text_only(analyzer: &str) -> Json {
+    let text = json!({ "type": "text", "analyzer": analyzer });
+    json!({ "id": { "type": "long", "index": false, "doc_values": false }, "title": text, "body": text })
+}
+
 /// The time until every copy of a new index finds all the rows.
-fn load(nodes: &Nodes, index: &str, replication: &str, (bulks, rows): &(Vec<String>, u64)) -> Result<Duration> {
-    let text = json!({ "type": "text" });
+fn load(
+    nodes: &Nodes,
+    index: &str,
+    replication: &str,
+    properties: &Json,
+    (bulks, rows): &(Vec<String>, u64),
+) -> Result<Duration> {
     let definition = json!({
         "settings": { "number_of_shards": 1, "number_of_replicas": 2, "refresh_interval": "-1", "replication.type": replication,
                       "translog.durability": "request", "requests.cache.enable": false, "queries.cache.enabled": false },
-        "mappings": { "properties": { "id": { "type": "long", "index": false, "doc_values": false }, "title": text, "body": text } },
+        "mappings": { "properties": properties },
     });
     nodes.call(0, "PUT", index, &definition.to_string())?;
     nodes.call(0, "GET", &format!("_cluster/health/{index}?wait_for_status=green&timeout=120s"), "")?;
@@ -81,9 +95,9 @@ fn load(nodes: &Nodes, index: &str, replication: &str, (bulks, rows): &(Vec<Stri
     Ok(started.elapsed())
 }
 
-fn body(form: &str, query: &Query) -> String {
-    let operator = if query.kind == Kind::AllWords { "and" } else { "or" };
-    let mut clause = json!({ "query": query.text, "fields": ["title", "body"], "operator": operator });
+fn body(form: &str, text: &str, kind: Kind) -> String {
+    let operator = if kind == Kind::AllWords { "and" } else { "or" };
+    let mut clause = json!({ "query": text, "fields": ["title", "body"], "operator": operator });
     let search = if form == "combined_fields" {
         json!({ "combined_fields": clause })
     } else {
@@ -97,7 +111,7 @@ fn body(form: &str, query: &Query) -> String {
 fn round(nodes: &Nodes, index: &str, form: &str, queries: &[&Query], first_node: usize) -> Result<Duration> {
     let (path, mut total) = (format!("{index}/_search?preference=_local&request_cache=false"), Duration::ZERO);
     for (node, query) in (first_node..).zip(queries) {
-        let (body, started) = (body(form, query), Instant::now());
+        let (body, started) = (body(form, &query.text, query.kind), Instant::now());
         let reply = nodes.send(node, "POST", &path, &body)?;
         total += started.elapsed();
         query.check_peer(
@@ -124,32 +138,61 @@ fn forms(kind: Kind) -> &'static [&'static str] {
     &FORMS[usize::from(kind == Kind::AllWords)..]
 }
 
-pub fn measure(environment: &Path, workload: &Workload) -> Result<Figures> {
-    eprintln!("starting OpenSearch");
-    let nodes = Nodes::start(environment)?;
-    let (few, all, mut loads) = (bulks(workload, WARM_UP_ROWS)?, bulks(workload, usize::MAX)?, Vec::new());
+fn merge(nodes: &Nodes, index: &str) -> Result<()> {
+    nodes.call(0, "POST", &format!("{index}/_forcemerge?max_num_segments=1"), "")?;
+    nodes.call(0, "POST", &format!("{index}/_refresh"), "").map(drop)
+}
+
+pub fn measure_features(nodes: &Nodes, workload: &Workload) -> Result<HashMap<&'static str, Duration>> {
+    load(nodes, features::INDEX, "DOCUMENT", &features::mappings(), &bulks(&workload.corpus, usize::MAX)?)?;
+    merge(nodes, features::INDEX)?;
+    features::measure(nodes, workload)
+}
+
+/// The query form that ranks best with the `english` analyzer, and its nDCG.
+pub fn measure_relevance(nodes: &Nodes, judged: &Judged) -> Result<(&'static str, f64)> {
+    load(nodes, "judged", "DOCUMENT", &text_only("english"), &bulks(&judged.rows, usize::MAX)?)?;
+    let ids = |form, text| {
+        let reply = nodes.call(0, "POST", "judged/_search", &body(form, text, Kind::AnyWord))?;
+        Ok(reply["hits"]["hits"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|hit| hit["_source"]["id"].as_i64())
+            .collect())
+    };
+    let ndcg =
+        |form| Ok((form, judged.ndcg(&judged.queries().map(|text| ids(form, text)).collect::<Result<Vec<_>>>()?)));
+    let forms = FORMS.into_iter().map(ndcg).collect::<Result<Vec<_>>>()?;
+    eprintln!("OpenSearch's nDCG@10: {forms:.4?}");
+    forms.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).context("there is no query form")
+}
+
+pub fn measure(nodes: &Nodes, workload: &Workload) -> Result<Figures> {
+    let properties = text_only("standard");
+    let (few, all, mut loads) =
+        (bulks(&workload.corpus, WARM_UP_ROWS)?, bulks(&workload.corpus, usize::MAX)?, Vec::new());
     // The index that stays is loaded last, so that no merge of an earlier one slows a load.
     for (replication, stays) in [("SEGMENT", false), ("DOCUMENT", true)] {
-        load(&nodes, "warm-up", replication, &few)?;
+        load(nodes, "warm-up", replication, &properties, &few)?;
         nodes.call(0, "DELETE", "warm-up", "")?;
-        let time = load(&nodes, "corpus", replication, &all)?;
+        let time = load(nodes, "corpus", replication, &properties, &all)?;
         eprintln!("OpenSearch loaded with {replication} replication in {}", show(time));
         loads.push((format!("OpenSearch, {} replication", replication.to_lowercase()), time));
         if !stays {
             nodes.call(0, "DELETE", "corpus", "")?;
         }
     }
-    nodes.call(0, "POST", "corpus/_forcemerge?max_num_segments=1", "")?;
-    nodes.call(0, "POST", "corpus/_refresh", "")?;
+    merge(nodes, "corpus")?;
 
     eprintln!("warming up OpenSearch's searches");
     for (first_node, kind) in (0..WARM_UP_ROUNDS).flat_map(|round| Kind::ALL.map(|kind| (round, kind))) {
         forms(kind)
             .iter()
-            .try_for_each(|form| round(&nodes, "corpus", form, &workload.of_kind(kind), first_node).map(drop))?;
+            .try_for_each(|form| round(nodes, "corpus", form, &workload.of_kind(kind), first_node).map(drop))?;
     }
     let searches =
-        Kind::ALL.into_iter().map(|kind| fastest_search(&nodes, "corpus", workload, kind)).collect::<Result<_>>()?;
+        Kind::ALL.into_iter().map(|kind| fastest_search(nodes, "corpus", workload, kind)).collect::<Result<_>>()?;
     let (load_form, load_time) = loads.into_iter().min_by_key(|(_, time)| *time).context("there is no load")?;
     Ok(Figures { load_form, load_time, searches })
 }

@@ -44,6 +44,7 @@ fn settings(node: usize, folder: &Path, ports: &[u16]) -> String {
 impl Nodes {
     /// `environment` is a conda environment with OpenSearch and its Java.
     pub fn start(environment: &Path) -> Result<Self> {
+        eprintln!("starting OpenSearch");
         let home = environment.join("libexec/opensearch");
         ensure!(home.is_dir(), "OpenSearch is not in {}; `./dev bench` installs it", environment.display());
         let config = Agent::config_builder().http_status_as_error(false).proxy(None).no_delay(true).build();

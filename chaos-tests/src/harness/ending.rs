@@ -100,8 +100,7 @@ async fn compare_with_oracle(client: &Client, rows: &[Row]) -> Result<()> {
             oracle.put(id(row), &columns.iter().map(|column| row.get(column)?.as_text()).collect::<Vec<_>>());
         }
         for (text, mode) in [("f1", MatchMode::Any), ("f2 f17 g3", MatchMode::Any), ("f3 f4", MatchMode::All)] {
-            let question =
-                Question { needs_all_words: mode == MatchMode::All, ..Question::any(text, &[0, 1][..columns.len()]) };
+            let question = Question::words(text, mode == MatchMode::All, &[0, 1][..columns.len()]);
             let mut expected = oracle.search(&question);
             let found = client
                 .search(SearchRequest::new(search::TABLE, &index.name, text).with_mode(mode).with_count())

@@ -1,17 +1,20 @@
 //! The steps of a search over this node's replicas. Most take microseconds, and a hand-over to
 //! another thread would cost more than they do, so only heavy ones leave the calling task.
 
-use std::sync::Arc;
+use std::mem::take;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use concord_codec::KeyRange;
-use concord_fts::{IndexKey, ScoredKey, Statistics, TopHits};
-use concord_proto::internal::ShardTable;
+use concord_fts::{IndexKey, Query, Statistics};
 use concord_proto::internal::search_step::Begin;
-use concord_proto::v1::FtsQueryInfo;
+use concord_proto::internal::{FindingsReport, Presentation, Selection, ShardTable};
+use concord_proto::v1::Hit;
 use concord_shard::{FileStore, PinnedIndex, ShardSearch};
 use futures::future::try_join_all;
+use prost::Message;
+use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
 use super::{Failure, REPLY_BYTES_MAX, too_large};
@@ -19,17 +22,19 @@ use crate::deadline::Deadline;
 use crate::member::{Member, Replica, check_view};
 use crate::{Error, Result};
 
-/// Work below these sizes is done in the calling task. A top-k search reads few of its postings, and a count all.
+/// Work below these sizes is done in the calling task. A plain top-k search reads few of its
+/// postings, a count or a phrase may read all, and a filter may read a row for each.
 const LIGHT_POSTINGS_MAX: u64 = 4 << 20;
-const LIGHT_COUNTED_POSTINGS_MAX: u64 = 256 << 10;
+const LIGHT_EXHAUSTIVE_POSTINGS_MAX: u64 = 256 << 10;
+const LIGHT_FILTERED_POSTINGS_MAX: u64 = 1 << 10;
 const LIGHT_HITS_MAX: usize = 100;
-const LIGHT_TEXT_BYTES_MAX: usize = 256;
+const LIGHT_REQUEST_BYTES_MAX: usize = 256;
+const HEAVY_STEPS_PER_CORE: usize = 4;
 
-/// A node's best hits, and its number of matches if they were counted.
-pub(super) struct Found {
-    pub hits: Vec<ScoredKey>,
-    pub count: u64,
-}
+/// Bounds the threads, and so the memory, that heavy searches take together.
+static HEAVY_STEPS: LazyLock<Semaphore> = LazyLock::new(|| {
+    Semaphore::new(HEAVY_STEPS_PER_CORE * std::thread::available_parallelism().map_or(1, usize::from))
+});
 
 /// Stops work on another thread when its request has gone.
 #[derive(Default)]
@@ -42,9 +47,10 @@ impl Drop for CancelOnDrop {
 }
 
 pub(super) struct LocalSearch {
-    /// In key order.
-    shards: Vec<ShardSearch>,
-    count: bool,
+    search: Arc<ShardSearch>,
+    /// Of the whole table, once they are known.
+    statistics: Statistics,
+    presentation: Presentation,
     light: bool,
     guard: FileGuard,
     _cancel: CancelOnDrop,
@@ -54,7 +60,23 @@ async fn run<T: Send + 'static>(
     light: bool,
     work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Failure> {
-    if light { work() } else { spawn_blocking(work).await? }
+    if light {
+        return work();
+    }
+    let turn = HEAVY_STEPS.acquire().await;
+    spawn_blocking(move || (work(), turn).0).await?
+}
+
+fn is_light(search: &ShardSearch) -> bool {
+    let (query, Selection { filter, sort, count_by, .. }) = (search.query(), search.query().selection());
+    let postings_max = match query.is_exhaustive() {
+        _ if filter.is_some() || !sort.is_empty() || !count_by.is_empty() => LIGHT_FILTERED_POSTINGS_MAX,
+        true => LIGHT_EXHAUSTIVE_POSTINGS_MAX,
+        false => LIGHT_POSTINGS_MAX,
+    };
+    search.postings().is_some_and(|postings| postings <= postings_max)
+        && query.limit() <= LIGHT_HITS_MAX
+        && filter.as_ref().is_none_or(|filter| filter.encoded_len() <= LIGHT_REQUEST_BYTES_MAX)
 }
 
 /// Voids the steps of a search if an index file of the node is touched during it.
@@ -94,75 +116,59 @@ impl LocalSearch {
 
         let guard = FileGuard::new(member.store.files());
         let (info, cancel) = (begin.info.unwrap_or_default(), CancelOnDrop::default());
-        let index_id = info.index_id.unwrap_or_default();
-        let key = move |at: &ShardTable| IndexKey { table_id: at.table_id, index_id };
+        let outline = Query::validate_info(&info)?;
+        let key = move |at: &ShardTable| IndexKey { table_id: at.table_id, index_id: outline.index_id };
         let ready: Vec<Option<PinnedIndex>> =
             replicas.iter().map(|(at, replica)| replica.shard.try_pin_index(key(at))).collect();
-        let light = ready.iter().all(Option::is_some) && text_bytes(&info) <= LIGHT_TEXT_BYTES_MAX;
+        let binds_here =
+            ready.iter().all(Option::is_some) && outline.text_bytes <= LIGHT_REQUEST_BYTES_MAX && !outline.may_expand;
         let (range, cancelled) = (KeyRange::new(&begin.start_key, &begin.end_key), cancel.0.clone());
         let bind = move || {
-            let bind_one = |((at, replica), ready): (&(ShardTable, Replica), Option<PinnedIndex>)| {
+            let pin = |((at, replica), ready): (&(ShardTable, Replica), Option<PinnedIndex>)| {
                 let pinned = ready.map_or_else(|| replica.shard.pin_index(key(at)), Ok).map_err(blame(at))?;
-                check_view(pinned.view(), at).map_err(blame(at))?;
-                ShardSearch::new(pinned, &info, &range, cancelled.clone()).map_err(blame(at))
+                check_view(pinned.view(), at).map_err(blame(at)).map(|()| pinned)
             };
-            replicas.iter().zip(ready).map(bind_one).collect::<Result<Vec<_>, _>>()
+            let shards = replicas.iter().zip(ready).map(pin).collect::<Result<Vec<_>, _>>()?;
+            let selection = begin.selection.unwrap_or_default();
+            let bind = |pinned: &PinnedIndex| {
+                Ok(pinned.bind(&info)?.selecting(selection.clone()).cancelled_by(cancelled.clone()))
+            };
+            Ok(ShardSearch::new(shards, range, bind)?)
         };
-        let mut shards = run(light, guard.around(bind)).await?;
-
-        let postings = shards.iter().map(ShardSearch::postings).sum::<Option<u64>>();
-        let postings_max = if begin.count { LIGHT_COUNTED_POSTINGS_MAX } else { LIGHT_POSTINGS_MAX };
-        let light = postings.is_some_and(|postings| postings <= postings_max)
-            && shards.iter().all(|shard| shard.query().limit() <= LIGHT_HITS_MAX);
-        let gather = move || {
-            let first = shards.first().ok_or_else(|| Error::invalid("the search names no shard"))?;
-            let mut statistics = Statistics::empty(first.query());
-            shards.iter_mut().try_for_each(|shard| shard.add_statistics(&mut statistics))?;
-            Ok((shards, statistics))
+        let gather = |mut search: ShardSearch| Ok((search.statistics()?, search));
+        let (statistics, search) = if binds_here {
+            let search = guard.around(bind)()?;
+            let light = search.postings().is_some_and(|postings| postings <= LIGHT_POSTINGS_MAX);
+            run(light, guard.around(move || gather(search))).await?
+        } else {
+            run(false, guard.around(move || gather(bind()?))).await?
         };
-        let (shards, statistics) = run(light, guard.around(gather)).await?;
-        Ok((Self { shards, count: begin.count, light, guard, _cancel: cancel }, statistics))
+        let (light, presentation) = (is_light(&search), begin.presentation.unwrap_or_default());
+        let (table, search) = (Statistics::default(), Arc::new(search));
+        Ok((Self { search, statistics: table, presentation, light, guard, _cancel: cancel }, statistics))
     }
 
-    pub async fn score(&mut self, table: Statistics) -> Result<Found, Failure> {
-        let (mut shards, wants_count) = (std::mem::take(&mut self.shards), self.count);
-        let score = move || {
-            // One list for all shards, so that each starts from the floor that the others reached.
-            let (mut top, mut count) = (TopHits::new(shards.first().map_or(0, |shard| shard.query().limit())), 0);
-            for shard in &mut shards {
-                shard.collect(&table, &mut top)?;
-                count += if wants_count { shard.count()? } else { 0 };
-            }
-            Ok((shards, Found { hits: top.into_sorted(), count }))
-        };
+    pub async fn find(&mut self, table: Statistics) -> Result<FindingsReport, Failure> {
+        let search = self.search.clone();
         let found;
-        (self.shards, found) = run(self.light, self.guard.around(score)).await?;
+        (found, self.statistics) =
+            run(self.light, self.guard.around(move || Ok((search.find(&table)?, table)))).await?;
         Ok(found)
     }
 
-    /// The cells of hits, from the views that they were found in.
-    pub async fn fetch(&mut self, keys: Vec<Bytes>) -> Result<Vec<Bytes>, Failure> {
-        let shards = std::mem::take(&mut self.shards);
-        let light = keys.len() <= LIGHT_HITS_MAX;
+    /// What is shown of these hits. This is the last step.
+    pub async fn fetch(&mut self, keys: Vec<Bytes>) -> Result<Vec<Hit>, Failure> {
+        let (search, table, wanted) = (self.search.clone(), take(&mut self.statistics), take(&mut self.presentation));
+        let light = keys.len() <= LIGHT_HITS_MAX && !search.reads_text_for(&wanted);
         let fetch = move || {
-            let mut bytes = 0;
-            let fetch_one = |key: &Bytes| {
-                let shard = shards.iter().find(|shard| *key < shard.view().state().descriptor().end_key);
-                let cells = shard
-                    .map(|shard| shard.view().with_row(key, |_, cells| Bytes::copy_from_slice(cells)))
-                    .transpose()?;
-                let cells = cells.flatten().ok_or_else(|| {
-                    Error::internal("the index has a row that the table lacks; run `concord cluster verify`")
-                })?;
-                bytes += cells.len();
-                if bytes > REPLY_BYTES_MAX { Err(too_large().into()) } else { Ok(cells) }
-            };
-            keys.iter().map(fetch_one).collect()
+            let (mut hits, mut bytes) = (Vec::with_capacity(keys.len()), 0);
+            search.present(&keys, &wanted, &table, |hit| {
+                bytes += hit.encoded_len();
+                hits.push(hit);
+                if bytes > REPLY_BYTES_MAX { Err(too_large()) } else { Ok(()) }
+            })?;
+            Ok(hits)
         };
         run(light, fetch).await
     }
-}
-
-fn text_bytes(info: &FtsQueryInfo) -> usize {
-    info.query_text.len() + info.match_expr.as_ref().map_or(0, |expression| expression.text.len())
 }

@@ -3,6 +3,7 @@
 //! through a step at once. A search covers every key exactly once, or fails and names a range.
 
 mod local;
+mod plan;
 mod remote;
 
 use std::sync::Arc;
@@ -10,15 +11,15 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use concord_codec::Table;
-use concord_fts::{Query, Statistics, TopHits};
-use concord_proto::internal::ShardRoute;
+use concord_fts::{Findings, Query, Statistics};
 use concord_proto::internal::search_step::Begin;
-use concord_proto::v1::{
-    Field, FtsMatchExpr, FtsMatchField, FtsQueryInfo, FtsQueryType, Hit, QueryRequest, SearchRequest, SearchResponse,
-};
+use concord_proto::internal::{FindingsReport, RankedHit, ShardRoute};
+use concord_proto::v1::{FtsQueryInfo, Hit, QueryRequest, SearchRequest, SearchResponse};
 use futures::future::try_join_all;
+use prost::Message;
 
-use self::local::{Found, LocalSearch};
+use self::local::LocalSearch;
+use self::plan::{Plan, commonest, resolve};
 use self::remote::RemoteSearch;
 pub(super) use self::remote::serve_steps;
 use super::REPLY_BYTES_MAX;
@@ -27,13 +28,7 @@ use crate::deadline::Deadline;
 use crate::member::{Detours, Member, shard_table};
 use crate::{Error, Result};
 
-/// What both forms of request share, besides the query itself.
-struct Options<'r> {
-    within: &'r [Field],
-    count: bool,
-    keys_only: bool,
-    read: i32,
-}
+const STREAMED_HITS_DEFAULT: u32 = 1000;
 
 /// A failure, and the shard that it is known to be about.
 struct Failure(Option<u64>, Error);
@@ -45,7 +40,7 @@ impl<E: Into<Error>> From<E> for Failure {
 }
 
 enum Steps {
-    Local(LocalSearch),
+    Local(Box<LocalSearch>),
     Remote(Box<RemoteSearch>),
 }
 
@@ -59,43 +54,35 @@ fn too_large() -> Error {
     Error::invalid(format!("the hits' rows are over {REPLY_BYTES_MAX} bytes; lower the limit, or ask for keys only"))
 }
 
-/// Names a search's index and columns by their ids.
-fn resolve(table: &Table, request: &SearchRequest) -> Result<FtsQueryInfo> {
-    let index = table.index(&request.index)?;
-    let mut fields = Vec::new();
-    for column in &request.columns {
-        let col_id = table.column(&column.name)?.col_id;
-        if !index.logical_col_ids().contains(&col_id) {
-            let indexed = table.column_names(index.logical_col_ids()).join(", ");
-            return Err(Error::invalid(format!(
-                "column `{}` is not in index `{}`, which has {indexed}",
-                column.name, index.name
-            )));
-        }
-        fields.push(FtsMatchField { col_id, weight: column.weight });
-    }
-    if fields.is_empty() {
-        fields.extend(index.logical_col_ids().iter().map(|&col_id| FtsMatchField { col_id, weight: None }));
-    }
-    Ok(FtsQueryInfo {
-        query_type: if request.no_score { FtsQueryType::NoScore } else { FtsQueryType::WithScore }.into(),
-        index_id: Some(index.index_id),
-        top_k: request.limit,
-        match_expr: Some(FtsMatchExpr { fields, text: request.text.clone(), mode: request.mode }),
-        ..FtsQueryInfo::default()
-    })
-}
-
 impl Member {
     pub(super) async fn search(&self, request: SearchRequest, deadline: Deadline) -> Result<SearchResponse> {
-        let options =
-            Options { within: &request.within, count: request.count, keys_only: request.keys_only, read: request.read };
-        self.search_table(&request.table, |table| resolve(table, &request), options, deadline).await
+        self.search_table(&request, |table| resolve(table, &request), false, deadline).await
+    }
+
+    /// One page of a stream of all matches, and the request for the next.
+    pub(super) async fn search_page(
+        &self,
+        mut request: SearchRequest,
+        deadline: Deadline,
+    ) -> Result<(SearchResponse, Option<SearchRequest>)> {
+        let mut limit = request.limit.unwrap_or(STREAMED_HITS_DEFAULT).max(1);
+        loop {
+            request.limit = Some(limit);
+            match self.search_table(&request, |table| resolve(table, &request), true, deadline).await {
+                Err(error) if error == too_large() && limit > 1 => limit = limit.div_ceil(4),
+                Err(error) => return Err(error),
+                Ok(page) => {
+                    let next = request.after_page(&page);
+                    return Ok((page, next));
+                }
+            }
+        }
     }
 
     pub(super) async fn query(&self, request: QueryRequest, deadline: Deadline) -> Result<SearchResponse> {
-        let info = request.info.unwrap_or_default();
-        let index_id = Query::validate_info(&info)?;
+        let QueryRequest { table, info, count, keys_only, read, within, filter, sort, select, after } = request;
+        let info = info.unwrap_or_default();
+        let index_id = Query::validate_info(&info)?.index_id;
         let checked = |table: &Table| match table.index_by_id(index_id) {
             Some(_) => Ok(info.clone()),
             None => Err(Error::new(
@@ -103,24 +90,24 @@ impl Member {
                 format!("table `{}` has no index with id {index_id}", table.name),
             )),
         };
-        let options =
-            Options { within: &request.within, count: request.count, keys_only: request.keys_only, read: request.read };
-        self.search_table(&request.table, checked, options, deadline).await
+        let rest =
+            SearchRequest { table, count, keys_only, read, within, filter, sort, select, after, ..Default::default() };
+        self.search_table(&rest, checked, false, deadline).await
     }
 
     async fn search_table(
         &self,
-        name: &str,
+        request: &SearchRequest,
         info: impl Fn(&Table) -> Result<FtsQueryInfo>,
-        options: Options<'_>,
+        key_order: bool,
         deadline: Deadline,
     ) -> Result<SearchResponse> {
-        let (started, info, options, detours) = (Instant::now(), &info, &options, &Detours::default());
+        let (started, info, detours) = (Instant::now(), &info, &Detours::default());
         let attempt = |catalog: Arc<Catalog>, table: Arc<Table>| async move {
-            let search = Search { member: self, table: &table, options, detours, deadline };
-            search.run(&catalog, info(&table)?).await
+            let plan = Plan::new(&table, info(&table)?, request, key_order)?;
+            Search { member: self, table: &table, plan, request, detours, deadline }.run(&catalog).await
         };
-        let response = self.with_table(name, deadline, attempt).await?;
+        let response = self.with_table(&request.table, deadline, attempt).await?;
         Ok(SearchResponse { took_us: started.elapsed().as_micros() as u64, ..response })
     }
 }
@@ -129,27 +116,16 @@ impl Member {
 struct Search<'s> {
     member: &'s Member,
     table: &'s Table,
-    options: &'s Options<'s>,
+    plan: Plan,
+    request: &'s SearchRequest,
     detours: &'s Detours,
     deadline: Deadline,
 }
 
 impl Search<'_> {
-    async fn run(&self, catalog: &Catalog, info: FtsQueryInfo) -> Result<SearchResponse> {
-        Query::validate_info(&info)?;
-        let (scored, limit) = (info.query_type() == FtsQueryType::WithScore, Query::limit_of(&info));
-        let range = self.table.range_within(self.options.within)?;
-        let sites = self.assign(catalog.routes_in(&range)?);
-        let begin = Begin {
-            shards: Vec::new(),
-            info: Some(info),
-            start_key: range.start.into(),
-            end_key: range.end.into(),
-            count: self.options.count,
-            read: self.options.read,
-        };
-
-        let begun = try_join_all(sites.iter().map(|site| self.step(site, self.begin(site, &begin)))).await?;
+    async fn run(&self, catalog: &Catalog) -> Result<SearchResponse> {
+        let sites = self.assign(catalog.routes_in(&self.plan.range)?);
+        let begun = try_join_all(sites.iter().map(|site| self.step(site, self.begin(site)))).await?;
         let (mut steps, shares): (Vec<Steps>, Vec<Statistics>) = begun.into_iter().unzip();
         let sum = |mut sum: Statistics, share| {
             sum.add(&share);
@@ -157,37 +133,53 @@ impl Search<'_> {
         };
         let Some(statistics) = shares.into_iter().reduce(sum) else { return Ok(SearchResponse::default()) };
 
-        let score = sites.iter().zip(&mut steps).map(|(site, steps)| self.step(site, steps.score(&statistics)));
-        let (mut top, mut total) = (TopHits::new(limit), 0);
-        for (number, Found { hits, count }) in try_join_all(score).await?.into_iter().enumerate() {
-            hits.into_iter().for_each(|hit| top.offer(hit.score, || (Bytes::from(hit.key), number)));
-            total += count;
-        }
-        let top = top.into_sorted();
+        let find = sites.iter().zip(&mut steps).map(|(site, steps)| self.step(site, steps.find(&statistics)));
+        let FindingsReport { hits: ranked, count, tallies } = self.merge(try_join_all(find).await?)?;
+        let counts = self.request.count_by.iter().zip(tallies).map(|(by, tally)| commonest(self.table, by, tally));
+        let is_all = self.request.count && self.request.after.is_empty() && count == ranked.len() as u64;
+        Ok(SearchResponse {
+            counts: counts.collect::<Result<_>>()?,
+            hits: self.present(&ranked, &sites, &mut steps).await?,
+            total: self.request.count.then_some(count),
+            next: ranked
+                .last()
+                .filter(|_| ranked.len() == self.plan.limit() && !is_all)
+                .map(|last| self.plan.cursor(last)),
+            took_us: 0,
+        })
+    }
 
-        let wanted = |number| {
-            top.iter()
-                .filter(|hit| hit.key.1 == number && !self.options.keys_only)
-                .map(|hit| hit.key.0.clone())
-                .collect()
+    fn merge(&self, mut reports: Vec<FindingsReport>) -> Result<FindingsReport> {
+        if reports.len() == 1 {
+            return Ok(reports.remove(0));
+        }
+        let mut findings = Findings::new(self.plan.limit(), &self.plan.selection);
+        reports.iter().try_for_each(|report| findings.add_report(report))?;
+        Ok(findings.into_report())
+    }
+
+    /// Has each hit shown by the node that found it.
+    async fn present(&self, ranked: &[RankedHit], sites: &[Site<'_>], steps: &mut [Steps]) -> Result<Vec<Hit>> {
+        let holds = |site: &Site, key: &Bytes| {
+            let next = site.routes.partition_point(|route| route.described().end_key <= *key);
+            site.routes.get(next).is_some_and(|route| route.described().start_key <= *key)
         };
-        let fetch = sites
-            .iter()
-            .zip(&mut steps)
-            .enumerate()
-            .map(|(number, (site, steps))| self.step(site, steps.fetch(wanted(number))));
-        let rows = try_join_all(fetch).await?;
-        if rows.iter().flatten().map(Bytes::len).sum::<usize>() > REPLY_BYTES_MAX {
+        let keys = || ranked.iter().map(|hit| &hit.key).filter(|_| self.plan.needs_rows());
+        let fetch = sites.iter().zip(steps).map(|(site, steps)| {
+            self.step(site, steps.fetch(keys().filter(|key| holds(site, key)).cloned().collect()))
+        });
+        let shown = try_join_all(fetch).await?;
+        if shown.len() > 1 && shown.iter().flatten().map(Hit::encoded_len).sum::<usize>() > REPLY_BYTES_MAX {
             return Err(too_large());
         }
-        let mut rows: Vec<_> = rows.into_iter().map(Vec::into_iter).collect();
-        let mut hits = Vec::with_capacity(top.len());
-        for hit in &top {
-            let (key, site) = &hit.key;
-            let row = rows[*site].next().map(|cells| self.table.decode_row(&cells)).transpose()?;
-            hits.push(Hit { key: Some(self.table.decode_key(key)?), score: scored.then_some(hit.score), row });
-        }
-        Ok(SearchResponse { hits, total: self.options.count.then_some(total), took_us: 0 })
+        let mut shown: Vec<_> = shown.into_iter().map(Vec::into_iter).collect();
+        let complete = |RankedHit { score, key, .. }: &RankedHit| {
+            let hit =
+                sites.iter().position(|site| holds(site, key)).and_then(|site| shown[site].next()).unwrap_or_default();
+            let score = if self.plan.is_ranked() { Some(*score) } else { hit.score };
+            Ok(Hit { key: Some(self.table.decode_key(key)?), score, ..hit })
+        };
+        ranked.iter().map(complete).collect()
     }
 
     /// Gives each shard to one node, and uses as few nodes as it can.
@@ -203,12 +195,12 @@ impl Search<'_> {
         sites
     }
 
-    async fn begin(&self, site: &Site<'_>, begin: &Begin) -> Result<(Steps, Statistics), Failure> {
-        let begin =
-            Begin { shards: site.routes.iter().map(|route| shard_table(route, self.table)).collect(), ..begin.clone() };
+    async fn begin(&self, site: &Site<'_>) -> Result<(Steps, Statistics), Failure> {
+        let shards = site.routes.iter().map(|route| shard_table(route, self.table)).collect();
+        let begin = Begin { shards, ..self.plan.begin(self.request.read) };
         if site.node == self.member.id() {
             let (search, statistics) = LocalSearch::begin(self.member, begin, self.deadline).await?;
-            return Ok((Steps::Local(search), statistics));
+            return Ok((Steps::Local(Box::new(search)), statistics));
         }
         let (search, statistics) = Box::pin(RemoteSearch::begin(self.member, site.node, begin, self.deadline)).await?;
         Ok((Steps::Remote(Box::new(search)), statistics))
@@ -225,14 +217,14 @@ impl Search<'_> {
 }
 
 impl Steps {
-    async fn score(&mut self, table: &Statistics) -> Result<Found, Failure> {
+    async fn find(&mut self, table: &Statistics) -> Result<FindingsReport, Failure> {
         match self {
-            Self::Local(search) => search.score(table.clone()).await,
-            Self::Remote(search) => search.score(table).await,
+            Self::Local(search) => search.find(table.clone()).await,
+            Self::Remote(search) => search.find(table).await,
         }
     }
 
-    async fn fetch(&mut self, keys: Vec<Bytes>) -> Result<Vec<Bytes>, Failure> {
+    async fn fetch(&mut self, keys: Vec<Bytes>) -> Result<Vec<Hit>, Failure> {
         match self {
             _ if keys.is_empty() => Ok(Vec::new()),
             Self::Local(search) => search.fetch(keys).await,

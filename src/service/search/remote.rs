@@ -4,9 +4,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use concord_fts::{ScoredKey, Statistics};
+use concord_fts::Statistics;
 use concord_proto::internal::search_step::{Begin, Keys, Step};
-use concord_proto::internal::{SearchStatistics, SearchStep, SearchStepReply};
+use concord_proto::internal::{FindingsReport, SearchStatistics, SearchStep, SearchStepReply};
+use concord_proto::v1::Hit;
 use concord_raft::{Lane, Outgoing};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
@@ -15,7 +16,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Status, Streaming};
 
 use super::Failure;
-use super::local::{Found, LocalSearch};
+use super::local::LocalSearch;
 use crate::deadline::Deadline;
 use crate::member::Member;
 use crate::{Error, Result};
@@ -63,16 +64,14 @@ impl RemoteSearch {
         Ok((search, from_wire(statistics)))
     }
 
-    pub async fn score(&mut self, table: &Statistics) -> Result<Found, Failure> {
+    pub async fn find(&mut self, table: &Statistics) -> Result<FindingsReport, Failure> {
         drop(self.steps.send(Step::ScoreWith(to_wire(table.clone()))));
-        let reply = self.reply().await?;
-        let hits = reply.keys.into_iter().zip(reply.scores).map(|(key, score)| ScoredKey { score, key: key.into() });
-        Ok(Found { hits: hits.collect(), count: reply.count })
+        Ok(self.reply().await?.findings.unwrap_or_default())
     }
 
-    pub async fn fetch(&mut self, keys: Vec<Bytes>) -> Result<Vec<Bytes>, Failure> {
+    pub async fn fetch(&mut self, keys: Vec<Bytes>) -> Result<Vec<Hit>, Failure> {
         drop(self.steps.send(Step::Fetch(Keys { keys })));
-        Ok(self.reply().await?.rows)
+        Ok(self.reply().await?.hits)
     }
 
     async fn reply(&mut self) -> Result<SearchStepReply, Failure> {
@@ -113,12 +112,8 @@ async fn take_step(
             let (begun, statistics) = LocalSearch::begin(member, begin, deadline).await?;
             (*search, reply.statistics) = (Some(begun), Some(to_wire(statistics)));
         }
-        (Some(Step::ScoreWith(table)), Some(search)) => {
-            let Found { hits, count } = search.score(from_wire(table)).await?;
-            (reply.keys, reply.scores) = hits.into_iter().map(|hit| (Bytes::from(hit.key), hit.score)).unzip();
-            reply.count = count;
-        }
-        (Some(Step::Fetch(wanted)), Some(search)) => reply.rows = search.fetch(wanted.keys).await?,
+        (Some(Step::ScoreWith(table)), Some(search)) => reply.findings = Some(search.find(from_wire(table)).await?),
+        (Some(Step::Fetch(wanted)), Some(search)) => reply.hits = search.fetch(wanted.keys).await?,
         _ => return Err(Error::invalid("the steps of the search are out of order").into()),
     }
     Ok(reply)

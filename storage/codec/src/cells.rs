@@ -96,6 +96,24 @@ pub fn for_each<'a>(mut cells: &'a [u8], mut visit: impl FnMut(i64, Cell<'a>)) -
     Ok(())
 }
 
+/// One column's value; `None` for NULL.
+pub fn find(cells: &[u8], col_id: i64) -> Result<Option<Cell<'_>>, Corrupt> {
+    let mut found = None;
+    for_each(cells, |id, cell| found = if id == col_id { Some(cell) } else { found })?;
+    Ok(found)
+}
+
+/// The cells of `old`, with those of the columns `col_ids` taken from `new`. The ids must ascend.
+pub fn updated(old: &[u8], new: &[u8], col_ids: &[i64]) -> Result<Vec<u8>, Corrupt> {
+    let mut kept = Vec::new();
+    for_each(old, |col_id, cell| kept.extend(col_ids.binary_search(&col_id).is_err().then_some((col_id, cell))))?;
+    for_each(new, |col_id, cell| kept.push((col_id, cell)))?;
+    kept.sort_by_key(|(col_id, _)| *col_id);
+    let mut cells = Vec::with_capacity(old.len() + new.len());
+    kept.into_iter().for_each(|(col_id, cell)| push(&mut cells, col_id, cell));
+    Ok(cells)
+}
+
 /// Appends a row as it is stored.
 pub fn push_stored(stored: &mut Vec<u8>, version: u64, cells: &[u8]) {
     stored.push(ROW_FORMAT);

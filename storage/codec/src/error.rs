@@ -25,6 +25,8 @@ pub enum RowError {
     KeyTooLarge(usize),
     #[error("`within` takes the leading sharding columns, each once; the table has {0}")]
     Within(String),
+    #[error("column `{column:.80}` holds {found}; give it a single value")]
+    Nested { column: String, found: &'static str },
     #[error("{0}")]
     Json(String),
 }

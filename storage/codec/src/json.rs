@@ -4,7 +4,7 @@ use std::fmt;
 
 use concord_proto::v1::value::Kind;
 use concord_proto::v1::{Column, ColumnType, Field, Key, Row, Value};
-use serde::de::{Deserializer, Error as _, MapAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::Value as Json;
 
 use crate::{RowError, Table, timestamp};
@@ -14,23 +14,39 @@ const QUOTED_CHARS_MAX: usize = 40;
 
 /// Reads one object. Types and column names are checked later, against the table.
 pub fn parse_row(text: &[u8]) -> Result<Row, RowError> {
-    let mut reader = serde_json::Deserializer::from_slice(text);
-    let row = reader.deserialize_map(RowVisitor).and_then(|row| reader.end().map(|()| row));
-    row.map_err(|error| {
-        // The caller knows the line, and serde counts from the start of this text.
-        let message = error.to_string();
-        let cause = message.rsplit_once(" at line ").map_or(&message[..], |(cause, _)| cause);
-        RowError::Json(match error.is_data() {
-            true => cause.to_owned(),
-            false => format!("not valid JSON: {cause} at byte {}", error.column()),
-        })
+    serde_json::from_slice::<Members>(text).map_err(invalid)?.into_row(|_| true)
+}
+
+/// Reads the object that `text` starts with, and says how long it is. `None` if the text ends first.
+pub fn parse_first_row(text: &[u8], keeps: impl Fn(&str) -> bool) -> Result<Option<(Row, usize)>, RowError> {
+    let mut objects = serde_json::Deserializer::from_slice(text).into_iter::<Members>();
+    match objects.next() {
+        Some(Ok(members)) => Ok(Some((members.into_row(keeps)?, objects.byte_offset()))),
+        Some(Err(error)) if !error.is_eof() => Err(invalid(error)),
+        _ => Ok(None),
+    }
+}
+
+fn invalid(error: serde_json::Error) -> RowError {
+    // The caller knows the line, and serde counts from the start of this text.
+    let message = error.to_string();
+    let cause = message.rsplit_once(" at line ").map_or(&message[..], |(cause, _)| cause);
+    RowError::Json(match error.line() {
+        _ if error.is_data() => format!("{cause:.200}"),
+        ..=1 => format!("not valid JSON: {cause} at byte {}", error.column()),
+        line => format!("not valid JSON: {cause} in line {line} of the object"),
     })
 }
 
-/// Reads a key column's value as it is typed in a shell.
+/// Reads a value as it is typed in a shell. One that does not fit the column stays text, for the table to refuse.
 pub fn parse_bare(column: &Column, text: &str) -> Value {
-    let number = text.parse::<i64>().ok().filter(|_| column.r#type() == ColumnType::Int);
-    number.map_or_else(|| text.into(), Value::from)
+    let typed = match column.r#type() {
+        ColumnType::Int => text.parse::<i64>().ok().map(Value::from),
+        ColumnType::Float => text.parse().ok().filter(|number: &f64| number.is_finite()).map(Value::from),
+        ColumnType::Bool => text.to_ascii_lowercase().parse::<bool>().ok().map(Value::from),
+        _ => None,
+    };
+    typed.unwrap_or_else(|| text.into())
 }
 
 /// Reads a key, or its leading columns: one bare value, or for several a JSON array.
@@ -100,23 +116,35 @@ fn scalar(json: Json) -> Result<Value, &'static str> {
 }
 
 /// Keeps every member, so that a repeated one is noticed and not silently lost.
-struct RowVisitor;
+struct Members(Vec<(String, Result<Value, &'static str>)>);
 
-impl<'de> Visitor<'de> for RowVisitor {
-    type Value = Row;
+impl Members {
+    fn into_row(self, keeps: impl Fn(&str) -> bool) -> Result<Row, RowError> {
+        let field = |(column, value): (String, Result<Value, &'static str>)| match value {
+            Ok(value) => Ok(Field { column, value: Some(value) }),
+            Err(found) => Err(RowError::Nested { column, found }),
+        };
+        Ok(Row { fields: self.0.into_iter().filter(|(column, _)| keeps(column)).map(field).collect::<Result<_, _>>()? })
+    }
+}
+
+impl<'de> Deserialize<'de> for Members {
+    fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
+        reader.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Members {
+    type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("one JSON object for each row")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Row, A::Error> {
-        let mut fields = Vec::new();
+    fn visit_map<A: MapAccess<'de>>(mut self, mut members: A) -> Result<Self, A::Error> {
         while let Some((column, json)) = members.next_entry::<String, Json>()? {
-            let value = scalar(json).map_err(|found| {
-                A::Error::custom(format!("column `{column}` holds {found}; give it a single value"))
-            })?;
-            fields.push(Field { column, value: Some(value) });
+            self.0.push((column, scalar(json)));
         }
-        Ok(Row { fields })
+        Ok(self)
     }
 }

@@ -6,14 +6,18 @@
 
 pub mod cells;
 mod error;
+pub mod filter;
 pub mod json;
 pub mod key;
+pub mod ordered;
+mod syntax;
 mod table;
-mod timestamp;
+pub mod timestamp;
 pub mod version;
 
 pub use error::{Corrupt, RowError};
 pub use key::KeyRange;
+pub use syntax::SyntaxError;
 pub use table::{EncodedRow, Table};
 
 /// The most bytes in one encoded row.

@@ -121,14 +121,25 @@ impl Table {
 
     /// Every column of the table, in order. Cells of dropped columns are passed over.
     pub fn decode_row(&self, encoded: &[u8]) -> Result<Row, Corrupt> {
-        let null = |column: &Column| Field { column: column.name.clone(), value: Some(Value::NULL) };
-        let mut fields: Vec<Field> = self.columns.iter().map(null).collect();
+        self.decode_columns(encoded, &self.col_ids())
+    }
+
+    pub fn col_ids(&self) -> Vec<i64> {
+        self.columns.iter().map(|column| column.col_id).collect()
+    }
+
+    /// These columns of a row, in this order.
+    pub fn decode_columns(&self, encoded: &[u8], col_ids: &[i64]) -> Result<Row, Corrupt> {
+        let mut found = vec![None; self.columns.len()];
         cells::for_each(encoded, |col_id, cell| {
-            if let Ok(position) = self.columns.binary_search_by_key(&col_id, |column| column.col_id) {
-                fields[position].value = Some(cell.into());
-            }
+            self.position(col_id).into_iter().for_each(|at| found[at] = Some(cell))
         })?;
-        Ok(Row { fields })
+        let field = |at: usize| Field { column: self.columns[at].name.clone(), value: Some(found[at].into()) };
+        Ok(Row { fields: col_ids.iter().filter_map(|&col_id| self.position(col_id)).map(field).collect() })
+    }
+
+    fn position(&self, col_id: i64) -> Option<usize> {
+        self.columns.binary_search_by_key(&col_id, |column| column.col_id).ok()
     }
 
     fn has_int_handle(&self) -> bool {
@@ -162,7 +173,7 @@ impl Table {
 }
 
 /// The value as the column's type, where that loses nothing and guesses nothing.
-fn coerce<'a>(column: &Column, value: &'a Value) -> Result<Option<Cell<'a>>, RowError> {
+pub(crate) fn coerce<'a>(column: &Column, value: &'a Value) -> Result<Option<Cell<'a>>, RowError> {
     let Some(kind) = &value.kind else { return Ok(None) };
     let cell = match (column.r#type(), kind) {
         (ColumnType::Text, Kind::Text(text)) => Cell::Text(text),

@@ -12,6 +12,11 @@ pub fn parse(text: &str) -> Option<i64> {
     } else {
         text.parse().ok()?
     };
+    microseconds(time)
+}
+
+/// `None` for a time that is finer than that.
+pub fn microseconds(time: Timestamp) -> Option<i64> {
     (time.subsec_nanosecond() % 1000 == 0).then(|| time.as_microsecond())
 }
 

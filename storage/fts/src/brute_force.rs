@@ -1,45 +1,61 @@
-//! Matching and scoring rows that are in no segment, by reading their text.
+//! Matching, scoring and explaining rows by reading their text.
 
 use concord_codec::Corrupt;
 use concord_codec::cells::{self, Cell};
-use concord_proto::v1::MatchMode;
+use concord_proto::v1::{Explanation, TermScore};
+use foldhash::HashMap;
 
+use crate::query::{Expander, Pattern};
 use crate::{Query, Scorer, Statistics};
 
 /// Reads rows one at a time, and answers for the last one read.
 pub struct RowMatcher<'q> {
-    query: &'q Query,
+    pub(crate) query: &'q Query,
+    /// The query's patterns, with their numbers.
+    exact: HashMap<&'q [u8], usize>,
+    expanding: Vec<(&'q Expander, usize)>,
     /// By position in the index.
     lengths: Vec<u32>,
-    /// For each distinct token, by position in the index.
-    occurrences: Vec<u32>,
+    /// Where in a column each pattern was found, by position in the index.
+    places: Vec<Vec<u32>>,
 }
 
 impl<'q> RowMatcher<'q> {
     pub fn new(query: &'q Query) -> Self {
         let positions = query.columns.last().map_or(1, |column| column.position + 1);
-        Self { query, lengths: vec![0; positions], occurrences: vec![0; positions * query.tokens.len()] }
+        let exact = |(pattern, number): (&'q Pattern, _)| match pattern {
+            Pattern::Exact(token) => Some((&token[..], number)),
+            _ => None,
+        };
+        let expanding = query.expanders.iter().zip(0..).filter_map(|(found, number)| Some((found.as_ref()?, number)));
+        Self {
+            query,
+            exact: query.patterns.iter().zip(0..).filter_map(exact).collect(),
+            expanding: expanding.collect(),
+            lengths: vec![0; positions],
+            places: vec![Vec::new(); positions * query.patterns.len()],
+        }
     }
 
-    /// Reads a row's cells, and says whether it matches.
+    /// Reads a row's cells, and says whether its text matches.
     pub fn read(&mut self, row: &[u8]) -> Result<bool, Corrupt> {
-        let (query, positions) = (self.query, self.lengths.len());
-        self.lengths.fill(0);
-        self.occurrences.fill(0);
+        let Self { query, exact, expanding, lengths, places } = self;
+        lengths.fill(0);
+        places.iter_mut().for_each(Vec::clear);
+        let positions = lengths.len();
         cells::for_each(row, |col_id, cell| {
             let column = query.columns.iter().find(|column| column.col_id == col_id);
             let (Some(column), Cell::Text(text)) = (column, cell) else { return };
+            let length = &mut lengths[column.position];
             query.parser.tokenize(text, |token| {
-                self.lengths[column.position] += 1;
-                if let Some(&number) = query.token_numbers.get(token) {
-                    self.occurrences[number * positions + column.position] += 1;
+                let fitting = expanding.iter().filter(|(expander, _)| expander.fits(token)).map(|(_, number)| number);
+                for number in exact.get(token).into_iter().chain(fitting) {
+                    places[number * positions + column.position].push(*length);
                 }
+                *length += 1;
             });
         })?;
-        Ok(match query.mode {
-            MatchMode::Any => self.present().any(|present| present),
-            MatchMode::All => !query.tokens.is_empty() && self.present().all(|present| present),
-        })
+        Ok(self.query.tree.holds(&|term| self.frequency(term) > 0.0, true))
     }
 
     pub fn add_to(&self, statistics: &mut Statistics) {
@@ -47,22 +63,51 @@ impl<'q> RowMatcher<'q> {
         for (sum, column) in statistics.column_tokens.iter_mut().zip(&self.query.columns) {
             *sum += u64::from(self.lengths[column.position]);
         }
-        for (rows, present) in statistics.token_rows.iter_mut().zip(self.present()) {
-            *rows += u64::from(present);
+        for (rows, columns) in statistics.token_rows.iter_mut().zip(self.places.chunks_exact(self.lengths.len())) {
+            *rows += u64::from(columns.iter().any(|places| !places.is_empty()));
         }
     }
 
-    /// The score of a matching row; 0 in a query without scores.
     pub fn score(&self, scorer: &Scorer) -> f64 {
-        if !self.query.is_scored() {
-            return 0.0;
-        }
-        let positions = self.lengths.len();
-        let damping = scorer.damping(|position| self.lengths[position]);
-        scorer.score(damping, |token| self.query.weigh(|position| self.occurrences[token * positions + position]))
+        scorer.score(scorer.damping(|position| self.lengths[position]), |term| self.frequency(term))
     }
 
-    fn present(&self) -> impl Iterator<Item = bool> {
-        self.occurrences.chunks_exact(self.lengths.len()).map(|columns| columns.iter().any(|&count| count > 0))
+    pub fn explain(&self, scorer: &Scorer, table: &Statistics) -> Explanation {
+        let (query, damping) = (self.query, scorer.damping(|position| self.lengths[position]));
+        let explain = |&number: &usize| {
+            let (term, frequency) = (&query.terms[number], self.frequency(number));
+            let words: Vec<_> = term.patterns.iter().map(|&pattern| query.patterns[pattern].to_string()).collect();
+            TermScore {
+                term: match term.slop {
+                    _ if words.len() == 1 => words.concat(),
+                    0 => format!("\"{}\"", words.join(" ")),
+                    slop => format!("\"{}\" @{slop}", words.join(" ")),
+                },
+                rows: term.patterns.iter().filter_map(|&pattern| table.token_rows.get(pattern).copied()).collect(),
+                idf: scorer.idf[number],
+                frequency,
+                score: scorer.term_score(number, frequency, damping),
+            }
+        };
+        Explanation {
+            rows: table.rows,
+            average_length: scorer.average_length,
+            length: query.weigh(|position| self.lengths[position]),
+            terms: query.scoring.iter().map(explain).collect(),
+        }
+    }
+
+    /// Calls `visit` with the first and last token of each occurrence of a term in a column.
+    pub(crate) fn for_each_occurrence(&self, term: usize, position: usize, visit: impl FnMut(u32, u32)) {
+        let term = &self.query.terms[term];
+        term.for_each_occurrence(|nth| &self.places[term.patterns[nth] * self.lengths.len() + position], visit);
+    }
+
+    fn frequency(&self, term: usize) -> f64 {
+        self.query.weigh(|position| {
+            let mut count = 0;
+            self.for_each_occurrence(term, position, |_, _| count += 1);
+            count
+        })
     }
 }

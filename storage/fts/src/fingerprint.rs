@@ -4,12 +4,14 @@ use std::hash::BuildHasher;
 
 use concord_codec::Corrupt;
 use concord_codec::cells::{self, Cell};
+use concord_codec::ordered::Ordered;
 use foldhash::quality::FixedState;
 use tantivy::schema::IndexRecordOption;
 
+use crate::segment::stored_form;
 use crate::{FileError, Parser, Part, TrackedFtsIndexMeta};
 
-/// Covers each row's key, the length of each column, and each token's occurrences there. It is
+/// Covers each row's key and values, the length of each column, and each token's occurrences there. It is
 /// only for comparing within one process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Fingerprint {
@@ -37,6 +39,7 @@ impl Fingerprint {
         self.rows += 1;
         self.add(key_hash, 1, 1);
         cells::for_each(row, |col_id, cell| {
+            self.add(key_hash, hash(stored_form(&Ordered::from(cell)), !col_id as usize), 1);
             if let (Some(position), Cell::Text(text)) = (meta.position(col_id), cell) {
                 // No token is empty, so the empty one stands for the column's length.
                 let length = hash(b"", position);
@@ -57,6 +60,9 @@ impl Fingerprint {
             (0..segment.columns.len())
                 .for_each(|position| self.add(key_hash, hash(b"", position), segment.lengths.get(doc, position)));
         }
+        segment
+            .values
+            .for_each(|doc, col_id, value| self.add(key_hashes[doc as usize], hash(value, !col_id as usize), 1))?;
         for (position, column) in segment.columns.iter().enumerate() {
             let mut terms = column.terms().stream()?;
             while let Some((token, info)) = terms.next() {

@@ -7,20 +7,20 @@ pub(crate) const K1: f64 = 1.2;
 const B: f64 = 0.75;
 
 /// What one query needs to know of a set of live rows.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Statistics {
     /// NULL and empty rows too.
     pub rows: u64,
     /// For each searched column, its tokens in all rows.
     pub column_tokens: Vec<u64>,
-    /// For each distinct token of the query, the rows that have it in any searched column.
+    /// For each pattern of the query, the rows that have it in any searched column.
     pub token_rows: Vec<u64>,
 }
 
 impl Statistics {
     /// Of no rows.
     pub fn empty(query: &Query) -> Self {
-        Self { rows: 0, column_tokens: vec![0; query.columns.len()], token_rows: vec![0; query.tokens.len()] }
+        Self { rows: 0, column_tokens: vec![0; query.columns.len()], token_rows: vec![0; query.patterns.len()] }
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -31,10 +31,9 @@ impl Statistics {
 }
 
 /// A query with the statistics of its table.
-#[derive(Debug)]
 pub struct Scorer<'q> {
     pub(crate) query: &'q Query,
-    /// For each distinct token.
+    /// For each term.
     pub(crate) idf: Vec<f64>,
     pub(crate) average_length: f64,
 }
@@ -49,7 +48,8 @@ impl<'q> Scorer<'q> {
         };
         let columns = query.columns.iter().zip(&table.column_tokens);
         let tokens = columns.fold(0.0, |sum, (column, &tokens)| sum + column.weight * tokens as f64);
-        Self { query, idf: (0..query.tokens.len()).map(idf).collect(), average_length: tokens / rows }
+        let idf = query.terms.iter().map(|term| term.patterns.iter().fold(0.0, |sum, &pattern| sum + idf(pattern)));
+        Self { query, idf: idf.collect(), average_length: tokens / rows }
     }
 
     /// The [`damping`] of a row with these column lengths, given by position in the index.
@@ -58,13 +58,16 @@ impl<'q> Scorer<'q> {
         damping(self.query.weigh(length), self.average_length)
     }
 
-    /// A row's score, from the weighted frequency of each distinct token in it.
+    /// A row's score, from the weighted frequency of each term in it.
     #[inline]
     pub(crate) fn score(&self, damping: f64, frequency: impl Fn(usize) -> f64) -> f64 {
-        self.query.words.iter().fold(0.0, |sum, &token| {
-            let frequency = frequency(token);
-            sum + self.idf[token] * frequency * (K1 + 1.0) / (frequency + damping)
-        })
+        self.query.scoring.iter().fold(0.0, |sum, &term| sum + self.term_score(term, frequency(term), damping))
+    }
+
+    #[inline]
+    pub(crate) fn term_score(&self, term: usize, frequency: f64, damping: f64) -> f64 {
+        // In a table with no text at all, the damping is not a number.
+        if frequency == 0.0 { 0.0 } else { self.idf[term] * frequency * (K1 + 1.0) / (frequency + damping) }
     }
 }
 

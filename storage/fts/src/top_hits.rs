@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 /// A hit. Within a segment the key is a document id, as documents are in key order.
 #[derive(Clone, Debug)]
-pub struct ScoredKey<K = Vec<u8>> {
+pub struct ScoredKey<K> {
     pub score: f64,
     pub key: K,
 }
@@ -33,7 +33,7 @@ impl<K: Ord> Eq for ScoredKey<K> {}
 
 /// The best hits so far.
 #[derive(Debug)]
-pub struct TopHits<K = Vec<u8>> {
+pub struct TopHits<K> {
     limit: usize,
     /// The worst hit is on top.
     heap: BinaryHeap<ScoredKey<K>>,
@@ -76,6 +76,12 @@ impl<K: Ord> TopHits<K> {
         {
             self.floor = self.floor.max(worst.score);
         }
+    }
+
+    /// The hit that a new one must beat, once there are `limit`.
+    #[inline]
+    pub fn worst(&self) -> Option<&ScoredKey<K>> {
+        self.heap.peek().filter(|_| self.heap.len() == self.limit)
     }
 
     /// Best first.

@@ -3,7 +3,7 @@
 use std::io;
 
 use concord_codec::Corrupt;
-use concord_fts::{FileError, IndexKey, QueryError};
+use concord_fts::{FileError, IndexKey, QueryError, SearchError};
 use concord_proto::internal::Refusal;
 
 /// Trouble on this node. It is never recorded as the outcome of a command.
@@ -48,12 +48,24 @@ pub enum ReadError {
     MissingFile(u64),
     #[error("an index file was changed while it was being read")]
     Tampered,
+    #[error("the search names no shard")]
+    NoShard,
     #[error("the request was cancelled")]
     Cancelled,
     #[error(transparent)]
     Query(#[from] QueryError),
     #[error(transparent)]
     Fault(#[from] Fault),
+}
+
+impl From<SearchError> for ReadError {
+    fn from(error: SearchError) -> Self {
+        match error {
+            SearchError::Cancelled => Self::Cancelled,
+            SearchError::Query(error) => error.into(),
+            SearchError::File(error) => error.into(),
+        }
+    }
 }
 
 macro_rules! read_error_from_fault {

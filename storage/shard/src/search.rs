@@ -1,56 +1,63 @@
-//! One query against one pinned view of a shard: first its statistics, then its hits.
+//! One query against pinned views of some shards: first their statistics, then their hits, and
+//! last the rows of those that won.
 
+use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use concord_codec::KeyRange;
-use concord_fts::{FileError, PartSearch, Query, RowMatcher, Scorer, Statistics, TopHits};
-use concord_proto::v1::FtsQueryInfo;
+use concord_codec::cells::{self, Cell};
+use concord_codec::{Corrupt, KeyRange};
+use concord_fts::{Findings, PartSearch, Query, RowMatcher, Scorer, SearchError, Statistics};
+use concord_proto::internal::{FindingsReport, Presentation};
+use concord_proto::v1::{FtsQueryInfo, Hit, Snippet};
 
-use crate::{PinnedIndex, ReadError, ShardView};
+use crate::{PinnedIndex, ReadError};
 
-/// A search that is bound to a shard's tracked layout.
+const NO_ROW: Corrupt = Corrupt("index entry, whose row the table lacks,");
+
+impl PinnedIndex {
+    /// Binds a request to the tracked layout.
+    pub fn bind(&self, info: &FtsQueryInfo) -> Result<Query, ReadError> {
+        Ok(Query::new_with_index_layout(info, self.index.tracked.meta(), self.index.tracked.parser())?)
+    }
+}
+
+/// A search over some of a table's shards.
 pub struct ShardSearch {
-    pinned: PinnedIndex,
-    query: Query,
+    /// The first shard's.
+    query: Arc<Query>,
     /// The keys that are searched, as if the table had no others.
     range: KeyRange,
-    cancelled: Arc<AtomicBool>,
+    shards: Vec<Searched>,
+}
+
+struct Searched {
+    pinned: PinnedIndex,
+    query: Arc<Query>,
     parts: Vec<PartSearch>,
-    /// Among the rows that are in no part; known once the statistics are.
-    brute_force_matches: Option<u64>,
+    /// Of the rows that are in no part. The statistics may show that none does.
+    rows_may_match: bool,
 }
 
 impl ShardSearch {
-    /// Once `cancelled` is set, the search gives up at its next part or row.
+    /// `bind` is called for the first shard, and for any whose columns or parser differ from its.
     pub fn new(
-        pinned: PinnedIndex,
-        info: &FtsQueryInfo,
-        range: &KeyRange,
-        cancelled: Arc<AtomicBool>,
+        shards: Vec<PinnedIndex>,
+        range: KeyRange,
+        bind: impl Fn(&PinnedIndex) -> Result<Query, ReadError>,
     ) -> Result<Self, ReadError> {
-        let tracked = &pinned.index.tracked;
-        let query = Query::new_with_index_layout(info, tracked.meta(), tracked.parser())?;
-        let parts = pinned
-            .index
-            .parts
-            .iter()
-            .map(|part| if range.covers(part.range()) { part.clone() } else { part.narrowed(range) });
-        let parts =
-            parts.filter(|part| part.rows() > 0).map(|part| PartSearch::new(part, &query)).collect::<Result<_, _>>()?;
-        Ok(Self { pinned, query, range: range.clone(), cancelled, parts, brute_force_matches: None })
-    }
-
-    fn go_on(&self) -> Result<(), ReadError> {
-        if self.cancelled.load(Ordering::Relaxed) { Err(ReadError::Cancelled) } else { Ok(()) }
-    }
-
-    fn for_each_part(&self, mut visit: impl FnMut(&PartSearch) -> Result<(), FileError>) -> Result<(), ReadError> {
-        self.parts.iter().try_for_each(|part| self.go_on().and_then(|()| Ok(visit(part)?)))
-    }
-
-    pub fn view(&self) -> &Arc<ShardView> {
-        &self.pinned.view
+        let first = shards.first().ok_or(ReadError::NoShard)?;
+        let (shared, layout) = (Arc::new(bind(first)?), first.index.tracked.clone());
+        let look_up = |pinned: PinnedIndex| {
+            let own = &pinned.index.tracked;
+            let alike = (own.meta().col_ids(), own.parser()) == (layout.meta().col_ids(), layout.parser());
+            let query = if alike { shared.clone() } else { Arc::new(bind(&pinned)?) };
+            let parts = pinned.index.parts.iter();
+            let parts = parts.map(|part| if range.covers(part.range()) { part.clone() } else { part.narrowed(&range) });
+            let parts = parts.filter(|part| part.rows() > 0).map(|part| PartSearch::new(part, &query));
+            Ok(Searched { parts: parts.collect::<Result<_, _>>()?, query, pinned, rows_may_match: true })
+        };
+        let shards = shards.into_iter().map(look_up).collect::<Result<_, ReadError>>()?;
+        Ok(Self { query: shared, range, shards })
     }
 
     pub fn query(&self) -> &Query {
@@ -59,58 +66,110 @@ impl ShardSearch {
 
     /// The most postings that the search can read; `None` if it must scan rows.
     pub fn postings(&self) -> Option<u64> {
-        self.pinned.index.unbuilt.is_empty().then(|| self.parts.iter().map(PartSearch::postings).sum())
+        let of_parts = |shard: &Searched| shard.parts.iter().map(|part| part.postings(&shard.query)).sum::<u64>();
+        self.shards.iter().map(|shard| shard.pinned.index.unbuilt.is_empty().then(|| of_parts(shard))).sum()
     }
 
-    /// Adds this shard's share of the table's statistics. A search without scores needs none.
-    pub fn add_statistics(&mut self, statistics: &mut Statistics) -> Result<(), ReadError> {
-        if self.query.is_scored() {
-            self.for_each_part(|part| part.add_statistics(&self.query, statistics))?;
-            self.brute_force_matches = Some(self.brute_force(|_, row, _| row.add_to(statistics))?);
+    /// These shards' share of the table's statistics. A search without scores needs none.
+    pub fn statistics(&mut self) -> Result<Statistics, ReadError> {
+        let mut statistics = Statistics::empty(&self.query);
+        for shard in self.shards.iter_mut().filter(|shard| shard.query.is_scored()) {
+            shard.parts.iter().try_for_each(|part| part.add_statistics(&shard.query, &mut statistics))?;
+            let mut any_match = false;
+            shard.brute_force(&self.range, |_, _, matcher, matches| {
+                matcher.add_to(&mut statistics);
+                any_match |= matches;
+                Ok(())
+            })?;
+            shard.rows_may_match = any_match;
         }
-        Ok(())
+        Ok(statistics)
     }
 
-    /// Offers `top` this shard's hits, scored by the statistics of the whole table.
-    pub fn collect(&mut self, table: &Statistics, top: &mut TopHits) -> Result<(), ReadError> {
-        let scorer = Scorer::new(&self.query, table);
-        self.for_each_part(|part| part.collect(&scorer, top))?;
-        if self.brute_force_matches != Some(0) {
-            let offer = |key: &[u8], row: &RowMatcher, matches| {
-                if matches {
-                    top.offer(row.score(&scorer), || key.to_vec());
+    /// These shards' counts and best hits, scored by the statistics of the whole table.
+    pub fn find(&self, table: &Statistics) -> Result<FindingsReport, ReadError> {
+        // One list for all shards, so that each starts from the floor that the others reached.
+        let mut findings = Findings::new(self.query.limit(), self.query.selection());
+        for shard @ Searched { pinned, query, parts, .. } in &self.shards {
+            let scorer = Scorer::new(query, table);
+            let rows =
+                |key: &[u8]| pinned.view.with_row(key, |_, row| row.to_vec())?.ok_or_else(|| io::Error::other(NO_ROW));
+            parts.iter().try_for_each(|part| part.find(&scorer, &rows, &mut findings))?;
+            if shard.rows_may_match {
+                shard.brute_force(&self.range, |key, row, matcher, matches| {
+                    let score = if matches && query.is_ranked() { matcher.score(&scorer) } else { 0.0 };
+                    if matches { findings.add_row(query.selection(), key, row, score) } else { Ok(()) }
+                })?;
+            }
+        }
+        Ok(findings.into_report())
+    }
+
+    /// Whether showing a hit takes cutting its text into tokens.
+    pub fn reads_text_for(&self, wanted: &Presentation) -> bool {
+        (self.query.is_scored() && !self.query.is_ranked()) || wanted.explain || !wanted.highlighted_col_ids.is_empty()
+    }
+
+    /// Gives `emit` what is shown of each hit, from the views that they were found in. A hit has no
+    /// key yet, and a score only if the search was not ranked by it.
+    pub fn present<E: From<ReadError>>(
+        &self,
+        keys: &[impl AsRef<[u8]>],
+        wanted: &Presentation,
+        table: &Statistics,
+        mut emit: impl FnMut(Hit) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let scores = self.query.is_scored() && !self.query.is_ranked();
+        let mut readers: Vec<_> = self.shards.iter().map(|_| None).collect();
+        let mut present = |key: &[u8]| {
+            self.query.go_on()?;
+            let place = self.shards.iter().position(|shard| shard.pinned.view.state().covers(key)).ok_or(NO_ROW)?;
+            let Searched { pinned, query, .. } = &self.shards[place];
+            let reading = self
+                .reads_text_for(wanted)
+                .then(|| readers[place].get_or_insert_with(|| (RowMatcher::new(query), Scorer::new(query, table))));
+            let schema = pinned.view.state().table(pinned.index.tracked.meta().key().table_id).ok_or(NO_ROW)?;
+            let show = |_, row: &[u8]| {
+                let columns = (!wanted.col_ids.is_empty()).then(|| schema.decode_columns(row, &wanted.col_ids));
+                let mut hit = Hit { row: columns.transpose()?, ..Hit::default() };
+                let Some((matcher, scorer)) = reading else { return Ok(hit) };
+                matcher.read(row)?;
+                hit.score = scores.then(|| matcher.score(scorer));
+                hit.explanation = wanted.explain.then(|| matcher.explain(scorer, table));
+                for column in wanted.highlighted_col_ids.iter().filter_map(|&col_id| schema.column_by_id(col_id)) {
+                    let Some(Cell::Text(text)) = cells::find(row, column.col_id)? else { continue };
+                    let snippet = matcher.snippet(column.col_id, text, wanted.snippet_chars as usize);
+                    hit.snippets.extend(snippet.map(|snippet| Snippet { column: column.name.clone(), ..snippet }));
                 }
+                Ok::<_, ReadError>(hit)
             };
-            self.brute_force_matches = Some(self.brute_force(offer)?);
-        }
-        Ok(())
+            pinned.view.with_row(key, show)?.ok_or(NO_ROW)?
+        };
+        keys.iter().try_for_each(|key| emit(present(key.as_ref())?))
     }
+}
 
-    /// The exact number of matching rows.
-    pub fn count(&self) -> Result<u64, ReadError> {
-        let mut indexed = 0;
-        self.for_each_part(|part| part.count(&self.query).map(|count| indexed += count))?;
-        Ok(indexed + self.brute_force_matches.map_or_else(|| self.brute_force(|_, _, _| {}), Ok)?)
-    }
-
-    /// Calls `visit(key, row, whether it matches)` for each row in no part, and counts the matches.
-    fn brute_force(&self, mut visit: impl FnMut(&[u8], &RowMatcher, bool)) -> Result<u64, ReadError> {
-        let index = &self.pinned.index;
+impl Searched {
+    /// Calls `visit(key, cells, matcher, whether its text matches)` for each row in no part.
+    fn brute_force(
+        &self,
+        range: &KeyRange,
+        mut visit: impl FnMut(&[u8], &[u8], &RowMatcher, bool) -> Result<(), SearchError>,
+    ) -> Result<(), ReadError> {
+        let (index, query) = (&self.pinned.index, &self.query);
         if index.unindexed.is_empty() && index.unbuilt.is_empty() {
-            return Ok(0);
+            return Ok(());
         }
-        let (mut matcher, mut count) = (RowMatcher::new(&self.query), 0);
+        let mut matcher = RowMatcher::new(query);
         let mut read = |key: &[u8], cells: &[u8]| {
-            self.go_on()?;
+            query.go_on()?;
             let matches = matcher.read(cells)?;
-            count += u64::from(matches);
-            visit(key, &matcher, matches);
+            visit(key, cells, &matcher, matches)?;
             Ok::<_, ReadError>(true)
         };
-        for row in index.unindexed.iter().filter(|row| self.range.contains(&row.key)) {
+        for row in index.unindexed.iter().filter(|row| range.contains(&row.key)) {
             row.cells.as_ref().map(|cells| read(&row.key, cells)).transpose()?;
         }
-        self.pinned.view.scan(&index.unbuilt.intersection(&self.range), |key, _, cells| read(key, cells))?;
-        Ok(count)
+        self.pinned.view.scan(&index.unbuilt.intersection(range), |key, _, cells| read(key, cells))
     }
 }

@@ -87,6 +87,10 @@ impl ShardState {
         &self.descriptor
     }
 
+    pub(crate) fn covers(&self, key: &[u8]) -> bool {
+        self.descriptor.start_key <= key && self.descriptor.end_key > key
+    }
+
     pub fn range(&self) -> KeyRange {
         range_of(&self.descriptor)
     }

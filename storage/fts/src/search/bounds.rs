@@ -4,9 +4,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use concord_proto::v1::MatchMode;
-
-use crate::query::DISTINCT_TOKENS_MAX;
+use crate::query::DISTINCT_TERMS_MAX;
 use crate::segment::summary::BOUND_STEPS;
 use crate::{Scorer, Segment};
 
@@ -14,7 +12,7 @@ use crate::{Scorer, Segment};
 const MARGIN: f64 = 1.0 + 1e-9;
 
 /// The summed bounds are scaled to end here, which leaves each token room to round up in an `i16`.
-const STEPS: f64 = (i16::MAX as usize - 4 * DISTINCT_TOKENS_MAX - 256) as f64;
+const STEPS: f64 = (i16::MAX as usize - 4 * DISTINCT_TERMS_MAX - 256) as f64;
 /// Windows are passed over in blocks of this many.
 const BLOCK_WINDOWS: usize = 32;
 
@@ -33,6 +31,9 @@ pub(super) struct Widening {
 impl Widening {
     /// Where the tangent touches: about the saturation of a good hit.
     const TOUCH: f64 = 0.75;
+
+    /// For bounds that were made for this very search.
+    pub const NONE: Self = Self { growth: 1.0, base: 0.0, slope: 1.0 };
 
     pub fn new(scorer: &Scorer, segment: &Segment) -> Self {
         if !scorer.query.searches_every_column {
@@ -87,26 +88,36 @@ pub(super) struct WindowBounds {
 }
 
 impl WindowBounds {
+    /// Of `tokens`, those that every match has come last, and are marked. A match is only in a
+    /// window that is not 0 in `possible`.
     pub fn new<'t>(
-        tokens: impl Iterator<Item = &'t TokenBounds<'t>> + Clone,
+        tokens: impl Iterator<Item = (&'t TokenBounds<'t>, bool)> + Clone,
         windows: Range<usize>,
-        mode: MatchMode,
+        possible: Option<&[u8]>,
     ) -> Self {
-        let steps_per_score = STEPS / tokens.clone().map(|token| token.base + token.step * BOUND_STEPS).sum::<f64>();
+        let steps_per_score =
+            STEPS / tokens.clone().map(|(token, _)| token.base + token.step * BOUND_STEPS).sum::<f64>();
         let mut sums = vec![0i16; windows.len().next_multiple_of(BLOCK_WINDOWS)];
-        for (place, token) in tokens.enumerate() {
+        let mut any_required = false;
+        for (token, required) in tokens {
             let base = (token.base * steps_per_score) as i16 + 2;
             // Whole steps and 256ths apart, so that each product fits in 16 bits.
             let [whole, part] = ((token.step * steps_per_score * 256.0) as u16 + 1).to_be_bytes().map(u16::from);
             let steps = |stored: u8| base + (u16::from(stored) * whole + ((u16::from(stored) * part) >> 8)) as i16;
             let pairs = sums.iter_mut().zip(&token.stored[windows.clone()]);
-            if mode == MatchMode::All && place > 0 {
+            if required {
+                let needs_earlier = std::mem::replace(&mut any_required, true);
                 pairs.for_each(|(sum, &stored)| {
-                    *sum = if (stored == 0) | (*sum == 0) { 0 } else { *sum + steps(stored) }
+                    *sum = if (stored == 0) | (needs_earlier & (*sum == 0)) { 0 } else { *sum + steps(stored) }
                 });
             } else {
                 pairs.for_each(|(sum, &stored)| *sum += if stored == 0 { 0 } else { steps(stored) });
             }
+        }
+        if let Some(possible) = possible {
+            sums.iter_mut()
+                .zip(&possible[windows.clone()])
+                .for_each(|(sum, &possible)| *sum *= i16::from(possible != 0));
         }
         let blocks = sums.as_chunks::<BLOCK_WINDOWS>().0;
         let peaks = blocks.iter().map(|block| block.iter().fold(0, |peak, &sum| sum.max(peak))).collect();
@@ -135,7 +146,12 @@ impl WindowBounds {
     /// Calls `visit` in order for the windows with sums from `lowest` to `highest`. It returns the
     /// sum that windows need from then on.
     #[inline]
-    pub fn for_each_between(&self, mut lowest: i16, highest: i16, mut visit: impl FnMut(usize) -> i16) {
+    pub fn for_each_between<E>(
+        &self,
+        mut lowest: i16,
+        highest: i16,
+        mut visit: impl FnMut(usize) -> Result<i16, E>,
+    ) -> Result<(), E> {
         for (number, (block, &peak)) in self.sums.as_chunks::<BLOCK_WINDOWS>().0.iter().zip(&self.peaks).enumerate() {
             if peak < lowest {
                 continue;
@@ -144,9 +160,10 @@ impl WindowBounds {
                 |mask, (place, &sum): (usize, &i16)| mask | u32::from((sum >= lowest) & (sum <= highest)) << place;
             for place in crate::segment::set_bits(block.iter().enumerate().fold(0, wanted).into()) {
                 if block[place % BLOCK_WINDOWS] >= lowest {
-                    lowest = lowest.max(visit(self.first_window + number * BLOCK_WINDOWS + place));
+                    lowest = lowest.max(visit(self.first_window + number * BLOCK_WINDOWS + place)?);
                 }
             }
         }
+        Ok(())
     }
 }

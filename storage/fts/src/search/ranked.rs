@@ -3,104 +3,149 @@
 //! The tokens' best documents give a first floor, and often the whole answer to one word. Then the
 //! windows with the highest bounds are searched, to raise the floor, and last those others whose
 //! bounds still reach it. Inside a window this is MaxScore: the weightiest token first, and a
-//! document is dropped once the remaining tokens cannot lift it to the floor.
+//! document is dropped once the remaining tokens cannot lift it to the floor. What is left is then
+//! checked against the rest of the query, and the filter.
 
-use concord_proto::v1::MatchMode;
+use std::borrow::Cow;
+
 use tantivy::schema::IndexRecordOption;
 
-use super::PartSearch;
 use super::bounds::{TokenBounds, Widening, WindowBounds};
+use super::expansion::Occurrences;
+use super::filter::Filter;
+use super::matches::{Matcher, possible_windows};
+use super::phrase::PhraseCursor;
 use super::token::Token;
+use super::{Postings, Resumption, Scope};
 use crate::score::K1;
 use crate::segment::summary::stored_saturation;
 use crate::segment::{TokenCursor, WINDOW_DOCS, set_bits};
-use crate::{FileError, INDEX_COLUMNS_MAX, Part, ScoredKey, Scorer, TopHits};
+use crate::{INDEX_COLUMNS_MAX, ScoredKey, Scorer, SearchError, TopHits};
 
 const WINDOW: usize = WINDOW_DOCS as usize;
 /// The first pass takes this many windows for each hit that is asked for.
 const FIRST_PASS_WINDOWS_PER_HIT: usize = 4;
 
-/// The part's best documents, among those that score at least `floor`.
-pub(super) fn best(search: &PartSearch, scorer: &Scorer, floor: f64) -> Result<Vec<ScoredKey<u32>>, FileError> {
-    let (part, query) = (&*search.part, scorer.query);
-    let widening = Widening::new(scorer, &part.segment);
-    let mut ceilings = vec![0.0; query.tokens.len()];
-    query.words.iter().for_each(|&token| ceilings[token] += scorer.idf[token] * (K1 + 1.0));
-    let mut tokens: Vec<_> = search.present().collect();
-    tokens.sort_by(|(a, _), (b, _)| ceilings[*b].total_cmp(&ceilings[*a]));
+/// The part's best documents that have a scoring term, among those that score at least `floor`.
+pub(super) fn best(
+    scope: Scope,
+    scorer: &Scorer,
+    floor: f64,
+    resumption: Resumption,
+) -> Result<Vec<ScoredKey<u32>>, SearchError> {
+    let Scope { part, query, .. } = scope;
+    let mut ceilings = vec![0.0; query.terms.len()];
+    query.scoring.iter().for_each(|&term| ceilings[term] += scorer.idf[term] * (K1 + 1.0));
+    let scoring = (0..ceilings.len()).filter(|&term| ceilings[term] > 0.0);
+    let mut terms: Vec<_> = scoring.filter_map(|term| Some((term, scope.postings(term)?))).collect();
+    terms.sort_by(|(a, _), (b, _)| ceilings[*b].total_cmp(&ceilings[*a]));
+    let Some((weightiest, postings)) = terms.first() else { return Ok(Vec::new()) };
 
-    let mut top = TopHits::new(query.limit());
+    let is_flat = query.is_flat;
+    let (widening, mut top) = (Widening::new(scorer, &part.segment), TopHits::new(query.limit()));
     top.raise_floor(floor);
-    if let Some(&(number, weightiest)) = tokens.first()
-        && (tokens.len() == 1 || (query.mode == MatchMode::Any && floor == 0.0))
+    let mut ranking = Ranking { scope, scorer, filter: Filter::new(scope)?, resumption, top };
+    let suffices = || terms[1..].iter().all(|(term, _)| !query.tree.requires(*term));
+    if let Postings::Token(token) = postings
+        && is_flat
+        && (terms.len() == 1 || (floor == 0.0 && resumption.score == f64::INFINITY && suffices()))
     {
-        let (alone, is_complete) =
-            best_alone(part, scorer, number, weightiest, floor, |stored| ceilings[number] * widening.apply(stored));
-        if tokens.len() == 1 && is_complete {
+        let bound = |stored| ceilings[*weightiest] * widening.apply(stored);
+        let (alone, is_complete) = ranking.best_alone(*weightiest, token, bound)?;
+        if terms.len() == 1 && is_complete {
             return Ok(alone.into_sorted());
         }
-        top.raise_floor(alone.floor());
+        ranking.top.raise_floor(alone.floor());
     }
 
-    let windows = part.segment.windows();
-    let lane = |&(number, token): &(usize, _)| Lane::new(number, token, ceilings[number], widening, windows);
-    let lanes: Vec<Lane> = tokens.iter().map(lane).collect();
-    let bounds = WindowBounds::new(lanes.iter().map(|lane| &lane.bounds), part.windows(), query.mode);
-    let mut window_search = WindowSearch::new(part, scorer, lanes, top);
+    let expands = terms.iter().any(|(_, postings)| matches!(postings, Postings::Expansion(_)));
+    let possible = ranking.filter.narrow((expands || !is_flat).then(|| possible_windows(scope, &query.tree)));
+    let lane = |(term, postings)| {
+        let (bounds, occurrences) = match (&postings, &possible) {
+            (Postings::Expansion(expansion), Some(possible)) => {
+                let occurrences = expansion.count(part, query, possible)?;
+                let bounds = Cow::Owned(occurrences.bounds(part, scorer));
+                (TokenBounds::new(bounds, ceilings[term], Widening::NONE), Some(occurrences))
+            }
+            _ => (TokenBounds::new(scope.presence(term, &postings), ceilings[term], widening), None),
+        };
+        Ok(Lane { term, required: query.tree.requires(term), postings, occurrences, bounds })
+    };
+    let lanes = terms.into_iter().map(lane).collect::<Result<Vec<_>, SearchError>>()?;
+    let of =
+        |required| lanes.iter().filter(move |lane| lane.required == required).map(move |lane| (&lane.bounds, required));
+    let bounds = WindowBounds::new(of(false).chain(of(true)), part.windows(), possible.as_deref());
+
     // A floor from other parts is already that of real hits, so a first pass would gain little.
     let cut = if floor > 0.0 { 0 } else { bounds.reached_by(FIRST_PASS_WINDOWS_PER_HIT * query.limit()) };
     for (lowest, highest) in [(cut, i16::MAX), (0, cut - 1)] {
-        let lowest = lowest.max(bounds.needed_for(window_search.top.floor()));
+        let lowest = lowest.max(bounds.needed_for(ranking.top.floor()));
         if lowest <= highest.min(bounds.peak()) {
-            window_search.rewind()?;
-            bounds.for_each_between(lowest, highest, |window| bounds.needed_for(window_search.visit(window)));
+            let mut pass = Pass::new(scope, &lanes, is_flat)?;
+            bounds.for_each_between(lowest, highest, |window| {
+                pass.visit(window, &mut ranking).map(|()| bounds.needed_for(ranking.top.floor()))
+            })?;
         }
     }
-    Ok(window_search.top.into_sorted())
+    Ok(ranking.top.into_sorted())
 }
 
-/// Scores a token's best documents as if they had no other token, which they score at least. Also
-/// says whether no other document could score so well by this token. `bound` widens a saturation.
-fn best_alone(
-    part: &Part,
-    scorer: &Scorer,
-    number: usize,
-    token: &Token,
-    floor: f64,
-    bound: impl Fn(f64) -> f64,
-) -> (TopHits<u32>, bool) {
-    let (lengths, summary) = (&part.segment.lengths, &token.summary);
-    let (mut top, average_length) = (TopHits::new(scorer.query.limit()), lengths.average());
-    top.raise_floor(floor);
-    let read_all = summary.for_each_best(part.segment.columns.len(), |doc, occurrences| {
-        let frequency = scorer.query.weigh(|position| occurrences[position]);
-        if frequency > 0.0 && part.is_live(doc) {
-            let damping = scorer.damping(|position| lengths.get(doc, position));
-            top.offer(scorer.score(damping, |token| if token == number { frequency } else { 0.0 }), || doc);
-        }
-        bound(stored_saturation(occurrences, lengths.total(doc), average_length)) >= top.floor()
-    });
-    let is_complete = !read_all || summary.rest_bound == 0.0 || bound(summary.rest_bound) < top.floor();
-    (top, is_complete)
+struct Ranking<'s> {
+    scope: Scope<'s>,
+    scorer: &'s Scorer<'s>,
+    filter: Filter<'s>,
+    resumption: Resumption,
+    top: TopHits<u32>,
 }
 
-/// One token's way through the windows.
+impl Ranking<'_> {
+    /// Scores a token's best documents as if they had no other term, which they score at least. Also
+    /// says whether no other document could score so well by this token. `bound` widens a saturation.
+    fn best_alone(
+        &self,
+        term: usize,
+        token: &Token,
+        bound: impl Fn(f64) -> f64,
+    ) -> Result<(TopHits<u32>, bool), SearchError> {
+        let Self { scope: Scope { part, query, .. }, scorer, .. } = self;
+        let (lengths, summary) = (&part.segment.lengths, &token.summary);
+        let (mut top, average_length) = (TopHits::new(query.limit()), lengths.average());
+        top.raise_floor(self.top.floor());
+        let read_all = summary.for_each_best(part.segment.columns.len(), |doc, occurrences| {
+            let frequency = query.weigh(|position| occurrences[position]);
+            if frequency > 0.0 && part.is_live(doc) && self.filter.passes(doc)? {
+                let damping = scorer.damping(|position| lengths.get(doc, position));
+                let score = scorer.score(damping, |other| if other == term { frequency } else { 0.0 });
+                if self.resumption.admits(score, doc) {
+                    top.offer(score, || doc);
+                }
+            }
+            Ok::<_, SearchError>(
+                bound(stored_saturation(occurrences, lengths.total(doc), average_length)) >= top.floor(),
+            )
+        })?;
+        let is_complete = !read_all || summary.rest_bound == 0.0 || bound(summary.rest_bound) < top.floor();
+        Ok((top, is_complete))
+    }
+}
+
+/// One scoring term.
 struct Lane<'s> {
-    number: usize,
-    token: &'s Token,
+    term: usize,
+    required: bool,
+    postings: Postings<'s>,
+    /// Of an expansion.
+    occurrences: Option<Occurrences>,
     bounds: TokenBounds<'s>,
-    /// In the current window, what the lanes after this one can add together.
-    later: f64,
 }
 
-impl<'s> Lane<'s> {
-    fn new(number: usize, token: &'s Token, ceiling: f64, widening: Widening, windows: usize) -> Self {
-        let bounds = TokenBounds::new(token.summary.bounds(windows), ceiling, widening);
-        Self { number, token, bounds, later: 0.0 }
-    }
+enum Cursor<'s> {
+    Token(TokenCursor),
+    Phrase(PhraseCursor<'s>),
+    Counted(Option<&'s Occurrences>),
 }
 
-/// One token's weighted frequencies in the current window.
+/// One term's weighted frequencies in the current window.
 #[derive(Clone)]
 struct Frequencies {
     /// The places where `values` holds.
@@ -121,90 +166,110 @@ impl Frequencies {
     }
 }
 
-struct WindowSearch<'s> {
-    part: &'s Part,
-    scorer: &'s Scorer<'s>,
+/// One way through the windows, in order.
+struct Pass<'s> {
     /// Weightiest first.
-    lanes: Vec<Lane<'s>>,
-    /// One for each lane.
-    cursors: Vec<TokenCursor>,
-    /// By the token's number in the query.
+    lanes: &'s [Lane<'s>],
+    /// For each lane, with what the lanes after it can add together in the current window.
+    cursors: Vec<(Cursor<'s>, f64)>,
+    /// Unless the lanes alone decide what matches.
+    matcher: Option<Matcher<'s>>,
+    /// By term.
     frequencies: Vec<Frequencies>,
     /// By position in the index.
     weights: [f64; INDEX_COLUMNS_MAX],
     /// Bounds of what the lanes so far add to each candidate.
     partial: [f64; WINDOW],
-    top: TopHits<u32>,
 }
 
-impl<'s> WindowSearch<'s> {
-    fn new(part: &'s Part, scorer: &'s Scorer<'s>, lanes: Vec<Lane<'s>>, top: TopHits<u32>) -> Self {
+impl<'s> Pass<'s> {
+    fn new(scope: Scope<'s>, lanes: &'s [Lane<'s>], is_flat: bool) -> Result<Self, SearchError> {
+        let Scope { part, query, .. } = scope;
+        let open = |lane: &'s Lane| {
+            let cursor = match &lane.postings {
+                Postings::Token(token) => {
+                    Cursor::Token(token.cursor(&part.segment, query, IndexRecordOption::WithFreqs)?)
+                }
+                Postings::Phrase(tokens) => Cursor::Phrase(PhraseCursor::new(scope, lane.term, tokens)?),
+                Postings::Expansion(_) => Cursor::Counted(lane.occurrences.as_ref()),
+            };
+            Ok((cursor, 0.0))
+        };
         let mut weights = [0.0; INDEX_COLUMNS_MAX];
-        scorer.query.columns.iter().for_each(|column| weights[column.position] = column.weight);
-        let frequencies = vec![Frequencies { known: 0, values: [0.0; WINDOW] }; scorer.query.tokens.len()];
-        Self { part, scorer, lanes, cursors: Vec::new(), frequencies, weights, partial: [0.0; WINDOW], top }
+        query.columns.iter().for_each(|column| weights[column.position] = column.weight);
+        Ok(Self {
+            lanes,
+            cursors: lanes.iter().map(open).collect::<Result<_, SearchError>>()?,
+            matcher: (!is_flat).then(|| Matcher::new(scope, &query.tree)).transpose()?,
+            frequencies: vec![Frequencies { known: 0, values: [0.0; WINDOW] }; query.terms.len()],
+            weights,
+            partial: [0.0; WINDOW],
+        })
     }
 
-    fn rewind(&mut self) -> Result<(), FileError> {
-        let (segment, query) = (&self.part.segment, self.scorer.query);
-        let open = |lane: &Lane| lane.token.cursor(segment, query, IndexRecordOption::WithFreqs);
-        self.cursors = self.lanes.iter().map(open).collect::<Result<_, _>>()?;
+    /// Offers the window's hits.
+    fn visit(&mut self, window: usize, ranking: &mut Ranking) -> Result<(), SearchError> {
+        let Ranking { scope: Scope { part, query, .. }, scorer, filter, resumption, top } = ranking;
+        query.go_on()?;
+        let mut found = self.candidates(window, !part.dead_in(window), top.floor());
+        if let Some(matcher) = &mut self.matcher {
+            found = matcher.select(window, found);
+        }
+        for place in set_bits(filter.select(window, found)?) {
+            let doc = window as u32 * WINDOW_DOCS + place as u32;
+            let damping = scorer.damping(|position| part.segment.lengths.get(doc, position));
+            let score = scorer.score(damping, |term| self.frequencies[term].get(place));
+            if resumption.admits(score, doc) {
+                top.offer(score, || doc);
+            }
+        }
         Ok(())
     }
 
-    /// Offers the window's hits, and returns the new floor.
-    fn visit(&mut self, window: usize) -> f64 {
-        let first_doc = window as u32 * WINDOW_DOCS;
-        for place in set_bits(self.candidates(window)) {
-            let doc = first_doc + place as u32;
-            let damping = self.scorer.damping(|position| self.part.segment.lengths.get(doc, position));
-            self.top.offer(self.scorer.score(damping, |token| self.frequencies[token].get(place)), || doc);
-        }
-        self.top.floor()
-    }
-
-    /// The matches that may reach the floor. Their frequencies are left filled in. No length is
-    /// read yet, as each is a cache miss.
-    fn candidates(&mut self, window: usize) -> u64 {
-        let Self { part, scorer, lanes, cursors, frequencies, weights, partial, top } = self;
-        let (first_doc, floor) = (window as u32 * WINDOW_DOCS, top.floor());
-        let needs_all = scorer.query.mode == MatchMode::All;
+    /// The documents of `unseen` that may reach the floor. Their frequencies are left filled in. No
+    /// length is read yet, as each is a cache miss.
+    fn candidates(&mut self, window: usize, mut unseen: u64, floor: f64) -> u64 {
+        let Self { lanes, cursors, frequencies, weights, partial, .. } = self;
         let mut remaining = 0.0;
-        for lane in lanes.iter_mut().rev() {
-            lane.later = remaining;
+        for (lane, (_, later)) in lanes.iter().zip(&mut *cursors).rev() {
+            *later = remaining;
             remaining += lane.bounds.at(window);
         }
 
-        let (mut candidates, mut unseen) = (0u64, !part.dead_in(window));
-        for (lane, cursor) in lanes.iter().zip(cursors) {
-            let found = &mut frequencies[lane.number];
+        let mut candidates = 0u64;
+        for (lane, (cursor, later)) in lanes.iter().zip(cursors) {
+            let found = &mut frequencies[lane.term];
             found.known = 0;
-            // A document that had none of the tokens so far needs the remaining ones to suffice.
+            // A document that had none of the terms so far needs the remaining ones to suffice.
             if remaining < floor {
                 unseen = 0;
             }
             if candidates | unseen == 0 {
                 return 0;
             }
-            remaining = lane.later;
+            remaining = *later;
             let bound = lane.bounds.at(window);
             if bound == 0.0 {
                 continue;
             }
-            let weighted = |position: usize, count: u32| weights[position % INDEX_COLUMNS_MAX] * f64::from(count);
-            if unseen != 0 {
-                cursor.for_each_in(window, |place, position, count| found.add(place, weighted(position, count)));
-                set_bits(found.known & unseen).for_each(|place| partial[place] = 0.0);
-                candidates |= found.known & unseen;
-                unseen &= !found.known;
-            } else {
-                for place in set_bits(candidates) {
-                    cursor.for_each_at(first_doc + place as u32, |position, count| {
-                        found.add(place, weighted(position, count))
-                    });
+            let mut add = |place: usize, position: usize, count: u32| {
+                found.add(place, weights[position % INDEX_COLUMNS_MAX] * f64::from(count));
+            };
+            match cursor {
+                Cursor::Token(cursor) if unseen != 0 => cursor.for_each_in(window, add),
+                Cursor::Token(cursor) => set_bits(candidates).for_each(|place| {
+                    let doc = window as u32 * WINDOW_DOCS + place as u32;
+                    cursor.for_each_at(doc, |position, count| add(place, position, count));
+                }),
+                Cursor::Phrase(cursor) => cursor.for_each_among(window, candidates | unseen, add),
+                Cursor::Counted(counted) => {
+                    counted.iter().for_each(|counted| counted.for_each_among(window, candidates | unseen, &mut add));
                 }
             }
-            if needs_all {
+            set_bits(found.known & unseen).for_each(|place| partial[place] = 0.0);
+            candidates |= found.known & unseen;
+            unseen &= !found.known;
+            if lane.required {
                 (candidates, unseen) = (candidates & found.known, 0);
             }
             for place in set_bits(candidates) {

@@ -8,7 +8,7 @@ use crate::{FileError, Part, Query, Segment};
 
 pub(super) struct Token {
     pub summary: Summary,
-    infos: TermInfos,
+    pub infos: TermInfos,
 }
 
 impl Token {
@@ -27,13 +27,16 @@ impl Token {
     }
 
     /// The live documents that have the token in a searched column.
-    pub fn live_documents(&self, part: &Part, query: &Query, number: usize) -> Result<u32, FileError> {
+    pub fn live_documents(&self, part: &Part, query: &Query, text: &[u8]) -> Result<u32, FileError> {
         let summary_fits = query.searches_every_column && part.is_whole_segment();
         if summary_fits && !part.has_dead() {
             return Ok(self.summary.documents);
         }
+        if let ([only], true) = (&query.columns[..], part.is_whole_segment() && !part.has_dead()) {
+            return Ok(self.infos[only.position].as_ref().map_or(0, |info| info.doc_freq));
+        }
         let columns = query.columns.iter().fold(0, |bits, column| bits | 1 << column.position);
-        let key = (query.tokens[number].clone(), columns);
+        let key = (text.into(), columns);
         let earlier = part.earlier_count(&key);
         if let Some((count, [])) = earlier {
             return Ok(count);

@@ -11,6 +11,7 @@ use tantivy::postings::FieldSerializer;
 
 use super::draft::Draft;
 use super::keys::KeyListWriter;
+use super::values::ValuesWriter;
 use crate::{FileError, Parser, TrackedFtsIndexMeta};
 
 /// A row to index.
@@ -29,7 +30,7 @@ pub(crate) fn build<'m>(
     let width = meta.col_ids().len();
     let (mut keys, mut deleted_keys) = (KeyListWriter::default(), KeyListWriter::default());
     let mut columns: Vec<TokenStream> = (0..width).map(|_| TokenStream::default()).collect();
-    let mut lengths = Vec::with_capacity(rows.len() * width);
+    let (mut lengths, mut values) = (Vec::with_capacity(rows.len() * width), ValuesWriter::default());
     for row in rows {
         let Some(row_cells) = row.cells else {
             deleted_keys.push(row.key);
@@ -40,6 +41,7 @@ pub(crate) fn build<'m>(
         let first_length = lengths.len();
         lengths.resize(first_length + width, 0);
         cells::for_each(row_cells, |col_id, cell| {
+            values.push(keys.len() - 1, col_id, cell);
             if let (Some(position), Cell::Text(text)) = (meta.position(col_id), cell) {
                 let column = &mut columns[position];
                 let before = column.stream.len();
@@ -48,7 +50,8 @@ pub(crate) fn build<'m>(
             }
         })?;
     }
-    Draft::new(meta, keys, deleted_keys, &lengths, None, |position, serializer| {
+    let values = values.encode(keys.len())?;
+    Draft::new(meta, keys, deleted_keys, &lengths, values, None, |position, serializer| {
         let column_lengths = lengths.iter().skip(position).step_by(width).copied();
         Ok(std::mem::take(&mut columns[position]).serialize(column_lengths, serializer)?)
     })

@@ -7,7 +7,7 @@ use concord_codec::KeyRange;
 use concord_proto::internal::{Extent, SegmentContents, TantivyFile};
 use smallvec::smallvec;
 use tantivy::columnar::ColumnarWriter;
-use tantivy::directory::TerminatingWrite;
+use tantivy::directory::{OwnedBytes, TerminatingWrite};
 use tantivy::fieldnorm::FieldNormsSerializer;
 use tantivy::index::SegmentComponent;
 use tantivy::postings::{FieldSerializer, InvertedIndexSerializer};
@@ -18,7 +18,7 @@ use tantivy::{Directory, Index, IndexSettings, TantivyError};
 
 use super::keys::KeyListWriter;
 use super::summary_table::SummaryTableWriter;
-use super::{Columns, Lengths, SegmentDirectory, TermInfos, summary};
+use super::{Columns, Lengths, SegmentDirectory, TermInfos, Values, summary};
 use crate::{FileError, FileWriter, SegmentInfo, TrackedFtsIndexMeta};
 
 /// A token with fewer postings has no stored summary: one is made when a search needs it.
@@ -30,6 +30,7 @@ pub(crate) struct Draft<'m> {
     keys: KeyListWriter,
     deleted_keys: KeyListWriter,
     lengths: Lengths,
+    values: OwnedBytes,
     summarised_postings_min: u32,
 }
 
@@ -41,11 +42,12 @@ impl<'m> Draft<'m> {
         keys: KeyListWriter,
         deleted_keys: KeyListWriter,
         lengths: &[u32],
+        values: Vec<u8>,
         scratch: Option<&Path>,
         mut write_column: impl FnMut(usize, &mut FieldSerializer) -> Result<(), FileError>,
     ) -> Result<Self, FileError> {
         let lengths = Lengths::new(lengths, meta.col_ids().len());
-        let directory = SegmentDirectory::new(scratch);
+        let (directory, values) = (SegmentDirectory::new(scratch), OwnedBytes::new(values));
         let index = Index::create(directory.clone(), meta.tantivy_schema(), IndexSettings::default())?;
         let segment = index.new_segment().with_max_doc(keys.len());
 
@@ -68,7 +70,15 @@ impl<'m> Draft<'m> {
         let mut metas = index.load_metas()?;
         metas.segments.push(segment.meta().clone());
         directory.atomic_write("meta.json".as_ref(), &serde_json::to_vec(&metas).map_err(std::io::Error::from)?)?;
-        Ok(Self { meta, directory, keys, deleted_keys, lengths, summarised_postings_min: SUMMARISED_POSTINGS_MIN })
+        Ok(Self {
+            meta,
+            directory,
+            keys,
+            deleted_keys,
+            lengths,
+            values,
+            summarised_postings_min: SUMMARISED_POSTINGS_MIN,
+        })
     }
 
     /// For a segment that will be searched for long. A small one, such as each of a table's many
@@ -92,6 +102,7 @@ impl<'m> Draft<'m> {
             keys: file.section(&self.keys.encode())?,
             deleted_keys: file.section(&self.deleted_keys.encode())?,
             lengths: file.section(self.lengths.bytes())?,
+            values: file.section(&self.values)?,
             column_tokens: self.lengths.totals.clone(),
             ..SegmentContents::default()
         };
@@ -99,6 +110,11 @@ impl<'m> Draft<'m> {
             contents
                 .tantivy_files
                 .push(TantivyFile { name: path.display().to_string(), extent: file.section(&bytes)? });
+        }
+        let values = Values::open(self.values.clone(), Default::default())?;
+        for col_id in values.col_ids()? {
+            let extent = values.sort(col_id)?.map(|order| file.section(&order)).transpose()?;
+            contents.value_orders.extend(extent.flatten().map(|extent| (col_id, extent)));
         }
         self.write_summaries(file, &mut contents)?;
         file.list(contents);

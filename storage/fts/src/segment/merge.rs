@@ -10,6 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use concord_codec::KeyRange;
+use tantivy::columnar::RowAddr;
 use tantivy::postings::{FieldSerializer, Postings, SegmentPostings};
 use tantivy::schema::IndexRecordOption;
 use tantivy::termdict::TermMerger;
@@ -17,6 +18,7 @@ use tantivy::{DocSet, TERMINATED};
 
 use super::draft::Draft;
 use super::keys::{KeyList, KeyListWriter};
+use super::values::Values;
 use crate::{FileError, Part, TrackedFtsIndexMeta};
 
 /// The new id of a document that is left out.
@@ -49,7 +51,7 @@ pub(crate) fn merge<'m>(
     // Lists are numbered in pairs, so that of equal keys the newest part's comes first.
     let lists: Vec<_> = documents.zip(deletes).flat_map(|(documents, deletes)| [documents, deletes]).collect();
     let (mut keys, mut deleted_keys) = (KeyListWriter::default(), KeyListWriter::default());
-    let mut lengths = Vec::new();
+    let (mut lengths, mut origins) = (Vec::new(), Vec::new());
     for_each_newest(&lists, |key, list, number| {
         let part = &parts[list / 2];
         if list % 2 == 1 {
@@ -60,10 +62,12 @@ pub(crate) fn merge<'m>(
             let renumbering = &mut renumberings[list / 2];
             renumbering.new_ids[(number - renumbering.docs.start) as usize] = keys.len();
             keys.push(key);
+            origins.push(RowAddr { segment_ord: (list / 2) as u32, row_id: number });
             lengths.extend((0..meta.col_ids().len()).map(|position| part.segment.lengths.get(number, position)));
         }
     });
-    Draft::new(meta, keys, deleted_keys, &lengths, Some(scratch), |position, serializer| {
+    let values = Values::merge(&parts.iter().map(|part| &part.segment.values).collect::<Vec<_>>(), origins)?;
+    Draft::new(meta, keys, deleted_keys, &lengths, values, Some(scratch), |position, serializer| {
         Ok(merge_column(parts, &renumberings, position, serializer)?)
     })
     .map(Draft::lasting)

@@ -1,5 +1,5 @@
 //! One index over a fixed set of rows: a Tantivy segment with one document for each row, in key
-//! order, and beside it the keys, exact column lengths, deleted keys and token summaries.
+//! order, and beside it the keys, exact column lengths, deleted keys, token summaries and values.
 
 mod build;
 mod directory;
@@ -10,6 +10,7 @@ mod merge;
 mod postings;
 pub(crate) mod summary;
 mod summary_table;
+mod values;
 
 use concord_proto::internal::{Extent, SegmentContents};
 use tantivy::directory::OwnedBytes;
@@ -24,6 +25,7 @@ pub(crate) use self::merge::merge;
 pub(crate) use self::postings::{Columns, TermInfos, TokenCursor, WINDOW_DOCS, set_bits};
 use self::summary::Summary;
 use self::summary_table::SummaryTable;
+pub(crate) use self::values::{ValueColumn, Values, stored_form};
 use crate::{FileError, TrackedFtsIndexMeta};
 
 /// An open segment.
@@ -35,6 +37,7 @@ pub struct Segment {
     /// Keys that were deleted, and so hide what older segments have for them.
     pub(crate) deleted_keys: KeyList,
     pub(crate) lengths: Lengths,
+    pub(crate) values: Values,
     summaries: SummaryTable,
 }
 
@@ -49,12 +52,14 @@ impl Segment {
             directory.insert(file.name.as_ref(), section(file.extent)?);
         }
         let keys = KeyList::open(section(contents.keys)?)?;
+        let orders = contents.value_orders.iter().map(|(&col_id, &extent)| Ok((col_id, section(Some(extent))?)));
         Ok(Self {
             meta: meta.clone(),
             columns: Columns::open(directory, meta)?,
             deleted_keys: KeyList::open(section(contents.deleted_keys)?)?,
             lengths: Lengths::open(section(contents.lengths)?, keys.len(), contents.column_tokens.clone())?,
             keys,
+            values: Values::open(section(contents.values)?, orders.collect::<Result<_, FileError>>()?)?,
             summaries: SummaryTable { slots: section(contents.summary_slots)?, records: section(contents.summaries)? },
         })
     }

@@ -49,18 +49,22 @@ impl Summary {
 
     /// Calls `visit` with each of the best documents, best first, and its occurrences in each
     /// column, until it returns `false`. Returns whether it never did.
-    pub fn for_each_best(&self, columns: usize, mut visit: impl FnMut(u32, &[u32]) -> bool) -> bool {
+    pub fn for_each_best<E>(
+        &self,
+        columns: usize,
+        mut visit: impl FnMut(u32, &[u32]) -> Result<bool, E>,
+    ) -> Result<bool, E> {
         let mut encoded = &self.bytes[HEADER_BYTES..self.bounds_at];
         let mut occurrences: SmallVec<[u32; 4]> = smallvec![0; columns];
         while !encoded.is_empty() {
             let mut next = || decode_varint(&mut encoded).unwrap_or_default() as u32;
             let doc = next();
             occurrences.fill_with(next);
-            if !visit(doc, &occurrences) {
-                return false;
+            if !visit(doc, &occurrences)? {
+                return Ok(false);
             }
         }
-        true
+        Ok(true)
     }
 
     /// A bound for each of the segment's windows.

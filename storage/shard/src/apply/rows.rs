@@ -1,9 +1,9 @@
-//! Puts, deletes, their conditions and their versions.
+//! Puts, updates, deletes, their conditions and their versions.
 
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use concord_codec::{Corrupt, cells};
+use concord_codec::{Corrupt, ROW_BYTES_MAX, RowError, cells, filter};
 use concord_proto::internal::row_write::Condition;
 use concord_proto::internal::{ExpireTombstones, Refusal, RowWrite, Write};
 use concord_proto::v1::{WriteOutcome, WriteResult};
@@ -55,18 +55,36 @@ impl Change<'_> {
         }
 
         // Plain puts read nothing. Other writes must see the earlier ones of their own batch.
-        let reads = |row: &RowWrite| row.condition.is_some() || row.cells.is_none();
-        let mut earlier: Option<HashMap<Bytes, Found>> = write.rows.iter().any(reads).then(HashMap::new);
+        let reads = |row: &RowWrite| row.condition.is_some() || row.cells.is_none() || !row.updated_col_ids.is_empty();
+        let mut earlier: Option<HashMap<Bytes, (Found, Option<Bytes>)>> =
+            write.rows.iter().any(reads).then(HashMap::new);
         let bytes = write.rows.iter().map(|row| 2 * row.key.len() + row.cells.as_ref().map_or(0, Bytes::len) + 32);
         self.batch = WriteBatch::with_capacity_bytes(bytes.sum::<usize>() + 256);
         let (rows, tombstones) = (engine.family(Family::Rows), engine.family(Family::Tombstones));
         let (mut changed, mut stored) = (Vec::with_capacity(write.rows.len()), Vec::new());
 
-        for row in write.rows {
-            let found = match earlier.as_ref().filter(|_| reads(&row)) {
-                Some(earlier) => earlier.get(&row.key).map_or_else(|| self.find(&row.key), |&found| Ok(found))?,
+        for mut row in write.rows {
+            if let Some(predicate) = &write.only_if {
+                let passes = self.before.with_row(&row.key, |_, cells| filter::passes(predicate, cells))?;
+                if passes.transpose().map_err(Fault::from)? != Some(true) {
+                    self.report(WriteOutcome::ConditionFailed, 0);
+                    continue;
+                }
+            }
+            let known = earlier.as_ref().and_then(|earlier| earlier.get(&row.key));
+            let found = match known {
+                Some((found, _)) => *found,
+                None if reads(&row) => self.find(&row.key)?,
                 None => Found::Nothing,
             };
+            if !row.updated_col_ids.is_empty() {
+                let Found::Row(_) = found else {
+                    let expects_row = matches!(row.condition, Some(Condition::IfVersion(1..)));
+                    self.report(if expects_row { WriteOutcome::ConditionFailed } else { WriteOutcome::Absent }, 0);
+                    continue;
+                };
+                row.cells = Some(self.updated(&row, known.and_then(|(_, cells)| cells.as_deref()))?);
+            }
             let version = match self.next_version(row.condition, found, write.clock) {
                 Ok(version) => version,
                 Err(current) => {
@@ -90,7 +108,7 @@ impl Change<'_> {
             self.progress.estimated_bytes += written.unwrap_or(0);
             self.progress.unmeasured_bytes += written.unwrap_or(DELETED_BYTES_GUESS);
             if let Some(earlier) = &mut earlier {
-                earlier.insert(row.key.clone(), now);
+                earlier.insert(row.key.clone(), (now, row.cells.clone()));
             }
             if outcome != WriteOutcome::Absent {
                 changed.push(DeltaRow { key: row.key, cells: row.cells });
@@ -98,6 +116,20 @@ impl Change<'_> {
         }
         self.mark(write.table_id, changed);
         Ok(())
+    }
+
+    /// A row's cells after an update. `written` are those that this batch has given it.
+    fn updated(&self, update: &RowWrite, written: Option<&[u8]>) -> Result<Bytes, Stop> {
+        let apply =
+            |old: &[u8]| cells::updated(old, update.cells.as_deref().unwrap_or_default(), &update.updated_col_ids);
+        let cells = match written {
+            Some(old) => apply(old),
+            None => self.before.with_row(&update.key, |_, old| apply(old))?.unwrap_or(Err(Corrupt("row"))),
+        };
+        match cells.map_err(Fault::from)? {
+            cells if cells.len() > ROW_BYTES_MAX => Err(Refusal::invalid(RowError::RowTooLarge(cells.len())).into()),
+            cells => Ok(cells.into()),
+        }
     }
 
     /// The version that a write gets or, if its condition fails, the version that it found.

@@ -66,7 +66,7 @@ impl FtsLevels {
             }
             stored.fts_files.push(IndexFiles {
                 index: Some(index.tracking()),
-                parser_type: index.parser.versioned_name().to_owned(),
+                parser_type: index.parser.versioned_name(),
                 references: index.references.clone(),
                 unbuilt_from: index.unbuilt_from.clone(),
             });

@@ -345,11 +345,9 @@ mod reads_and_writes {
             (request(INDEX, &[], "kettle"), QueryError::NoFields),
         ];
         for (info, error) in cases {
-            assert_eq!(Query::validate_info(&info).as_ref(), Err(&error));
-            assert_eq!(
-                Query::new_with_index_layout(&info, &meta(&[BODY], LegacyBody), Parser::Standard).unwrap_err(),
-                error
-            );
+            assert_eq!(Query::validate_info(&info).err().as_ref(), Some(&error));
+            let bound = Query::new_with_index_layout(&info, &meta(&[BODY], LegacyBody), Parser::Standard);
+            assert_eq!(bound.err(), Some(error));
         }
     }
 

@@ -1,5 +1,7 @@
 //! The shard state machine on real RocksDB and real files, with the test in the place of Raft.
 
+mod asking;
+mod generating;
 mod layouts;
 mod legacy_bytes;
 mod oracle;
@@ -8,3 +10,4 @@ mod reshaping;
 mod rig;
 mod rows;
 mod scoring;
+mod syntax;

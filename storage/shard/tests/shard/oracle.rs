@@ -1,27 +1,31 @@
 //! The property that everything else rests on: whatever has happened to a table, every search
-//! gives the oracle's hits, order, scores and count, to the bit. The oracle ranks every match, so
+//! gives the oracle's hits, order, scores and counts, to the bit. The oracle ranks every match, so
 //! this also shows that pruning changes no top k.
 //!
 //! `ORACLE_SEEDS=100..400` runs other seeds.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use concord_codec::KeyRange;
-use concord_proto::v1::{FtsMatchField, FtsQueryInfo, FtsQueryType, MatchMode};
+use concord_codec::{KeyRange, filter, ordered};
+use concord_proto::internal::{Selection, SortKey, Tally};
+use concord_proto::v1::{FtsMatchField, FtsQueryInfo, FtsQueryType, Match, MatchMode, Value};
 use concord_shard::{Job, Prepared, Settings};
 use rand::prelude::*;
 use rand::rngs::StdRng;
 
+use crate::asking::asking;
+use crate::generating::{Generator, order, truth, value_in};
 use crate::rig::*;
 
 const STEPS: usize = 120;
-const ODD_WORDS: [&str; 6] = ["Crème", "cre\u{300}me", "ＵＳＢ", "水壶", "ΟΔΟΣ", "x\u{2014}y"];
+const PAGES_MAX: usize = 4;
 
 struct Run {
     rig: Rig,
     random: StdRng,
     ids: i64,
-    words: u32,
+    make: Generator,
     /// Jobs that have read their view, and whose updates are still to come.
     under_way: Vec<(u64, Prepared)>,
     last_index_id: i64,
@@ -41,24 +45,12 @@ impl Run {
         let (ids, words) = (*[40, 600, 6000].choose(&mut random).unwrap(), *[8, 60, 1500].choose(&mut random).unwrap());
         let mut rig = Rig::new(2, 2, &settings);
         rig.define(if seed.is_multiple_of(4) { vec![] } else { vec![modern(1, &[TITLE, BODY]), legacy(2, BODY)] });
-        Self { rig, random, ids, words, under_way: Vec::new(), last_index_id: 2, events: BTreeMap::new() }
+        let make = Generator { random: StdRng::from_rng(&mut random), ids, words };
+        Self { rig, random, ids, make, under_way: Vec::new(), last_index_id: 2, events: BTreeMap::new() }
     }
 
     fn note(&mut self, event: &'static str) {
         *self.events.entry(event).or_default() += 1;
-    }
-
-    fn word(&mut self) -> String {
-        match self.random.random_range(0..40) {
-            0 => ODD_WORDS.choose(&mut self.random).unwrap().to_string(),
-            // A few words are very common, and most are rare.
-            _ => format!("w{}", f64::from(self.words).powf(self.random.random()) as u32),
-        }
-    }
-
-    fn text(&mut self, words_max: usize) -> Option<String> {
-        let words = self.random.random_range(0..=words_max);
-        self.random.random_bool(0.85).then(|| (0..words).map(|_| self.word()).collect::<Vec<_>>().join(", "))
     }
 
     fn write(&mut self) {
@@ -70,14 +62,11 @@ impl Run {
         let mut rows = Vec::new();
         for number in 0..count {
             let id = if in_order { first + number % self.ids } else { self.random.random_range(-5..self.ids) };
-            rows.push((
-                id,
-                (!self.random.random_bool(deletes)).then(|| [self.text(3), self.text(words_max), self.text(2)]),
-            ));
+            let is_update = self.random.random_bool(0.15);
+            let row = self.make.row(id, words_max, if is_update { 0.3 } else { 1.0 });
+            rows.push(if self.random.random_bool(deletes) { (id, None, false) } else { (id, Some(row), is_update) });
         }
-        let borrowed =
-            rows.iter().map(|(id, texts)| (*id, texts.as_ref().map(|texts| texts.each_ref().map(Option::as_deref))));
-        self.rig.write(&borrowed.collect::<Vec<_>>());
+        self.rig.change(rows);
         if !self.under_way.is_empty() {
             self.note("write during a job");
         }
@@ -152,47 +141,107 @@ impl Run {
         self.note(if moved { "move" } else { "restart" });
     }
 
-    fn query(&mut self) -> Option<FtsQueryInfo> {
+    /// A request, and the same without syntax for the oracle.
+    fn query(&mut self) -> Option<(FtsQueryInfo, FtsQueryInfo)> {
         let index = self.rig.table.fulltext_indexes.choose(&mut self.random)?.clone();
-        let words: Vec<String> = (0..*[1, 1, 2, 2, 3, 7].choose(&mut self.random)?).map(|_| self.word()).collect();
-        let mut info = request(index.index_id, index.logical_col_ids(), &words.join(" "));
-        info.top_k = Some(*[0, 1, 3, 10, 10, 10, 40, 10_000].choose(&mut self.random)?);
+        let plain = self.make.plain();
+        let mut info = request(index.index_id, index.logical_col_ids(), &plain.text);
+        info.top_k = Some(self.make.pick(&[0, 1, 3, 10, 10, 10, 40, 10_000]));
         if self.random.random_bool(0.15) {
             info.set_query_type(FtsQueryType::NoScore);
         }
-        let expression = info.match_expr.as_mut()?;
-        expression.set_mode(*[MatchMode::Any, MatchMode::All].choose(&mut self.random)?);
-        expression.fields.shuffle(&mut self.random);
+        let wanted = info.match_expr.as_mut()?;
+        wanted.mode = plain.mode;
+        wanted.fields.shuffle(&mut self.random);
         if self.random.random_bool(0.15) {
-            expression.fields.truncate(self.random.random_range(1..=expression.fields.len()));
+            wanted.fields.truncate(self.random.random_range(1..=wanted.fields.len()));
         }
         if self.random.random_bool(0.25) {
-            let weigh = |field: &mut FtsMatchField| {
-                field.weight = [0.01, 0.7, 1.0, 2.0, 50.0].choose(&mut self.random).copied()
-            };
-            expression.fields.iter_mut().for_each(weigh);
+            let weigh = |field: &mut FtsMatchField| field.weight = Some(self.make.pick(&[0.01, 0.7, 1.0, 2.0, 50.0]));
+            wanted.fields.iter_mut().for_each(weigh);
         }
-        Some(info)
+        match self.random.random_range(0..10) {
+            0..3 => {}
+            3..8 => info = asking(info, self.make.expression(0)),
+            _ => {
+                let typos = self.make.pick(&[0, 0, 1]);
+                let (text, meaning) = self.make.boolean(0, typos);
+                return Some((
+                    asking(info.clone(), Match::new(MatchMode::Boolean, text).with_typos(typos)),
+                    asking(info, meaning),
+                ));
+            }
+        }
+        Some((info.clone(), info))
+    }
+
+    fn columns(&mut self, chance: f64) -> Vec<i64> {
+        let count = if self.make.chance(chance) { self.make.pick(&[1, 1, 2, 3]) } else { 0 };
+        (0..count).map(|_| self.make.column() as i64 + 1).collect()
+    }
+
+    fn value(&self, id: i64, col_id: i64) -> &Value {
+        value_in(&self.rig.rows[&id], COLUMNS[col_id as usize - 1].0)
+    }
+
+    fn check_search(&mut self, node: usize, context: &str) -> Option<()> {
+        let (info, meant) = self.query()?;
+        let first = self.random.random_range(-5..self.ids);
+        let ids = if self.random.random_bool(0.85) { i64::MIN..i64::MAX } else { first..first + self.ids / 3 };
+        let range = KeyRange::new(self.rig.key(ids.start), self.rig.key(ids.end));
+        let filter = self.make.chance(0.35).then(|| self.make.filter(0));
+        let mut selection = Selection {
+            filter: filter.as_ref().map(|filter| filter::bind(&self.rig.table, filter).unwrap()),
+            sort: self
+                .columns(0.25)
+                .into_iter()
+                .map(|col_id| SortKey { col_id, descending: self.make.chance(0.5) })
+                .collect(),
+            key_order: self.make.chance(0.08),
+            count: self.make.chance(0.6),
+            count_by: self.columns(0.2),
+            after: None,
+        };
+
+        let mut expected = self.rig.all_expected(&meant, |id| ids.contains(id));
+        expected.retain(|(id, _)| filter.as_ref().is_none_or(|filter| truth(filter, &self.rig.rows[id]) == Some(true)));
+        if selection.key_order || !selection.sort.is_empty() {
+            let by =
+                |a: i64, b: i64, by: &SortKey| order(self.value(a, by.col_id), self.value(b, by.col_id), by.descending);
+            let sorted =
+                |a, b| selection.sort.iter().fold(Ordering::Equal, |so_far, key| so_far.then_with(|| by(a, b, key)));
+            expected.sort_by(|a, b| sorted(a.0, b.0).then(a.0.cmp(&b.0)));
+        }
+        let limit = info.top_k() as usize;
+        for page in 0..PAGES_MAX {
+            let (hits, mut report) = self.rig.select(node, &info, selection.clone(), &range).unwrap();
+            let wanted: Vec<_> = expected.iter().copied().skip(page * limit).take(limit).collect();
+            let context =
+                || format!("{context}, node {node}, ids {ids:?}, page {page}: {info:?}\n{filter:?}\n{selection:?}");
+            assert!(hits == wanted, "{}\n   found {hits:?}\nexpected {wanted:?}", context());
+            assert!(!selection.count || report.count == expected.len() as u64, "{}", context());
+            for (&col_id, tally) in selection.count_by.iter().zip(&report.tallies) {
+                assert_eq!(tallied(tally, col_id), self.tally(&expected, col_id), "{}", context());
+            }
+            selection.after = Some(report.hits.pop().filter(|_| hits.len() == limit && self.make.chance(0.5))?);
+            self.note("next page");
+            if self.make.chance(0.03) {
+                self.reshape();
+            }
+        }
+        Some(())
+    }
+
+    fn tally(&self, hits: &[(i64, f64)], col_id: i64) -> Vec<(Value, u64)> {
+        let mut values: Vec<_> = hits.iter().map(|(id, _)| self.value(*id, col_id)).collect();
+        values.sort_by(|a, b| order(a, b, false));
+        values.chunk_by(|a, b| a == b).map(|equal| (equal[0].clone(), equal.len() as u64)).collect()
     }
 
     fn check_searches(&mut self, context: &str) {
         // One replica is searched seldom, so its parts must catch up with many changes at once.
         let node = usize::from(self.random.random_bool(0.2));
-        for _ in 0..4 {
-            let Some(info) = self.query() else { return };
-            let first = self.random.random_range(-5..self.ids);
-            let ids = if self.random.random_bool(0.85) { i64::MIN..i64::MAX } else { first..first + self.ids / 3 };
-            let range = KeyRange::new(self.rig.key(ids.start), self.rig.key(ids.end));
-            let (answer, expected) =
-                (self.rig.search_in(node, &info, &range).unwrap(), self.rig.expected(&info, |id| ids.contains(id)));
-            assert!(
-                answer == expected,
-                "{context}, node {node}, ids {ids:?}: {info:?}\n   found {answer:?}\nexpected {expected:?}"
-            );
-            if expected.1 > expected.0.len() as u64 {
-                self.note("search with more matches than hits");
-            }
-        }
+        (0..4).for_each(|_| _ = self.check_search(node, context));
     }
 
     fn step(&mut self) {
@@ -210,6 +259,14 @@ impl Run {
             }),
         }
     }
+}
+
+fn tallied(tally: &Tally, col_id: i64) -> Vec<(Value, u64)> {
+    let decode = |value: &[u8]| ordered::decode(COLUMNS[col_id as usize - 1].1, value).unwrap();
+    let mut counts: Vec<_> =
+        tally.entries.iter().map(|entry| (entry.value.as_deref().map_or(Value::NULL, decode), entry.rows)).collect();
+    counts.sort_by(|a, b| order(&a.0, &b.0, false));
+    counts
 }
 
 #[test]

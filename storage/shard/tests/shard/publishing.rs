@@ -167,3 +167,24 @@ fn the_check_notices_an_index_that_does_not_fit_its_rows() {
     let problems = rig.nodes[0].shard(FIRST_SHARD).check(1).unwrap().unwrap().problems;
     assert_eq!(problems, ["index 1 of table 1, with 3 rows, differs from the table's 3"]);
 }
+
+#[test]
+fn a_cancelled_search_stops_at_every_step() {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    let rows = [crate::scoring::row(1, "copper kettle", ""), crate::scoring::row(2, "kettle", "")];
+    for rig in crate::scoring::on_every_path(modern(1, &[TITLE]), &rows) {
+        let (pinned, cancelled) =
+            (rig.nodes[0].shard(FIRST_SHARD).pin_index(key_of(1)).unwrap(), Arc::new(AtomicBool::new(false)));
+        let bind = |pinned: &concord_shard::PinnedIndex| {
+            Ok(pinned.bind(&request(1, &[TITLE], "copper kettle"))?.cancelled_by(cancelled.clone()))
+        };
+        let mut search = concord_shard::ShardSearch::new(vec![pinned], rig.table.range().clone(), bind).unwrap();
+        let statistics = search.statistics().unwrap();
+        cancelled.store(true, Ordering::Relaxed);
+        let shown = search.present(&[rig.key(1)], &Default::default(), &statistics, |_| Ok(()));
+        let steps = [search.find(&statistics).map(drop), search.statistics().map(drop), shown];
+        assert!(steps.iter().all(|step| matches!(step, Err(ReadError::Cancelled))), "{steps:?}");
+    }
+}

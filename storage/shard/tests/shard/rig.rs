@@ -1,16 +1,17 @@
 //! A few stores that are given the same log, and an oracle that is given the same rows.
 
+use std::collections::BTreeMap;
 use std::io::Write as _;
 use std::sync::Arc;
 
 use concord_codec::key::NATIVE_KEYSPACE;
 use concord_codec::{KeyRange, Table};
-use concord_fts::{IndexKey, Statistics, TopHits, TrackedFtsIndexMeta};
-use concord_oracle::{Oracle, Question};
+use concord_fts::{IndexKey, TrackedFtsIndexMeta};
+use concord_oracle::Oracle;
 use concord_proto::internal::shard_command::Command;
 use concord_proto::internal::*;
 use concord_proto::v1::*;
-use concord_shard::{Job, Prepared, ReadError, Settings, Shard, ShardSearch, SnapshotExport, SnapshotImport, Store};
+use concord_shard::{Job, Prepared, Settings, Shard, SnapshotExport, SnapshotImport, Store};
 use prost::Message;
 use tempfile::TempDir;
 
@@ -19,6 +20,16 @@ pub const TABLE: i64 = 1;
 pub const TITLE: i64 = 2;
 pub const BODY: i64 = 3;
 pub const NOTES: i64 = 4;
+pub const COLUMNS: [(&str, ColumnType); 8] = [
+    ("id", ColumnType::Int),
+    ("title", ColumnType::Text),
+    ("body", ColumnType::Text),
+    ("notes", ColumnType::Text),
+    ("year", ColumnType::Int),
+    ("price", ColumnType::Float),
+    ("new", ColumnType::Bool),
+    ("seen", ColumnType::Timestamp),
+];
 
 pub fn key_of(index_id: i64) -> IndexKey {
     IndexKey { table_id: TABLE, index_id }
@@ -39,12 +50,9 @@ pub fn legacy(index_id: i64, col_id: i64) -> FullTextIndexDef {
 }
 
 pub fn schema(version: u64, fulltext_indexes: Vec<FullTextIndexDef>) -> TableSchema {
-    let column = |(col_id, name): (i64, &str)| Column {
-        col_id,
-        name: name.into(),
-        r#type: if col_id == 1 { ColumnType::Int } else { ColumnType::Text }.into(),
-    };
-    let columns = (1..).zip(["id", "title", "body", "notes"]).map(column).collect();
+    let column =
+        |(col_id, (name, kind)): (i64, (&str, ColumnType))| Column { col_id, name: name.into(), r#type: kind.into() };
+    let columns = (1..).zip(COLUMNS).map(column).collect();
     TableSchema {
         table_id: TABLE,
         name: "things".into(),
@@ -59,7 +67,7 @@ pub fn schema(version: u64, fulltext_indexes: Vec<FullTextIndexDef>) -> TableSch
 /// A scored `match_expr` request for the ten best rows with any of the words.
 pub fn request(index_id: i64, col_ids: &[i64], text: &str) -> FtsQueryInfo {
     let fields = col_ids.iter().map(|&col_id| FtsMatchField { col_id, weight: None }).collect();
-    let match_expr = Some(FtsMatchExpr { fields, text: text.into(), mode: MatchMode::Any.into() });
+    let match_expr = Some(FtsMatchExpr { fields, text: text.into(), ..Default::default() });
     FtsQueryInfo {
         query_type: FtsQueryType::WithScore.into(),
         index_id: Some(index_id),
@@ -71,8 +79,9 @@ pub fn request(index_id: i64, col_ids: &[i64], text: &str) -> FtsQueryInfo {
 /// Title, body and notes; `None` deletes the row.
 pub type Texts<'t> = Option<[Option<&'t str>; 3]>;
 
-/// Hits, and the number of matches.
-pub type Answer = (Vec<(i64, f64)>, u64);
+fn text_row(id: i64, [title, body, notes]: [Option<&str>; 3]) -> Row {
+    Row::new().with("id", id).with("title", title).with("body", body).with("notes", notes)
+}
 
 pub struct Node {
     pub store: Arc<Store>,
@@ -126,6 +135,7 @@ pub struct Rig {
     /// The first does the leader's jobs.
     pub nodes: Vec<Node>,
     pub oracle: Oracle<i64>,
+    pub rows: BTreeMap<i64, Row>,
     pub table: Table,
     pub term: u64,
     pub feature_level: u32,
@@ -153,7 +163,16 @@ impl Rig {
         let nodes: Vec<Node> = (0..replicas).map(|_| Node::new(settings)).collect();
         nodes.iter().for_each(|node| drop(node.store.found_shard(descriptor.clone(), position(1, 10)).unwrap()));
         let table = Table::new(schema(0, Vec::new()));
-        Self { nodes, oracle: Oracle::default(), table, term: 1, feature_level, log_index: 10, last_shard: FIRST_SHARD }
+        Self {
+            nodes,
+            oracle: Oracle::default(),
+            rows: BTreeMap::new(),
+            table,
+            term: 1,
+            feature_level,
+            log_index: 10,
+            last_shard: FIRST_SHARD,
+        }
     }
 
     /// In key order.
@@ -221,11 +240,12 @@ impl Rig {
     }
 
     pub fn row_write(&self, id: i64, texts: Texts) -> RowWrite {
-        let row = |[title, body, notes]: [Option<&str>; 3]| {
-            Row::new().with("id", id).with("title", title).with("body", body).with("notes", notes)
-        };
-        let cells = texts.map(|texts| self.table.encode_row(&row(texts)).unwrap().cells.into());
-        RowWrite { key: self.key(id).into(), cells, condition: None }
+        self.encode(id, texts.map(|texts| text_row(id, texts)).as_ref())
+    }
+
+    fn encode(&self, id: i64, row: Option<&Row>) -> RowWrite {
+        let cells = row.map(|row| self.table.encode_row(row).unwrap().cells.into());
+        RowWrite { key: self.key(id).into(), cells, ..Default::default() }
     }
 
     pub fn write_command(&self, shard_id: u64, rows: Vec<RowWrite>) -> Write {
@@ -234,23 +254,38 @@ impl Rig {
             table_id: TABLE,
             schema_version: self.table.version,
             clock: 1000,
+            only_if: None,
             rows,
         }
     }
 
     pub fn write(&mut self, rows: &[(i64, Texts)]) {
+        self.change(rows.iter().map(|&(id, texts)| (id, texts.map(|texts| text_row(id, texts)), false)).collect());
+    }
+
+    /// Each is a delete, a put or, if marked, an update.
+    pub fn change(&mut self, changes: Vec<(i64, Option<Row>, bool)>) {
+        let encode = |(id, row, is_update): &(i64, Option<Row>, bool)| {
+            let named = row.iter().flat_map(|row| &row.fields).filter(|_| *is_update);
+            let updated_col_ids = named.map(|field| self.table.column(&field.column).unwrap().col_id).collect();
+            RowWrite { updated_col_ids, ..self.encode(*id, row.as_ref()) }
+        };
+        let writes: Vec<_> = changes.iter().map(encode).collect();
         for shard in self.shards() {
-            let writes = rows.iter().map(|&(id, texts)| self.row_write(id, texts));
-            let writes: Vec<_> = writes.filter(|write| concord_shard::range_of(&shard).contains(&write.key)).collect();
+            let range = concord_shard::range_of(&shard);
+            let writes: Vec<_> = writes.iter().filter(|write| range.contains(&write.key)).cloned().collect();
             if !writes.is_empty() {
                 self.apply(shard.id, Command::Write(self.write_command(shard.id, writes))).unwrap();
             }
         }
-        for (id, texts) in rows {
-            match texts {
-                Some(texts) => self.oracle.put(*id, texts),
-                None => self.oracle.delete(id),
-            }
+        for (id, row, is_update) in changes {
+            let old = self.rows.remove(&id);
+            self.oracle.delete(&id);
+            let Some(mut row) = row.filter(|_| old.is_some() || !is_update) else { continue };
+            // `get` finds the first of two fields.
+            row.fields.extend(old.filter(|_| is_update).into_iter().flat_map(|old| old.fields));
+            self.oracle.put(id, &["title", "body", "notes"].map(|name| row.get(name).and_then(Value::as_text)));
+            self.rows.insert(id, row);
         }
     }
 
@@ -362,58 +397,6 @@ impl Rig {
     pub fn merge(&mut self, left: u64, right: u64) -> Result<(), Refusal> {
         let (merge, commit) = self.freeze(left, right);
         self.apply(left, commit).map(drop).inspect_err(|_| self.abort(left, right, merge))
-    }
-
-    /// Searches all of one node's shards in `range`, as a node does.
-    pub fn search_in(&self, node: usize, info: &FtsQueryInfo, range: &KeyRange) -> Result<Answer, ReadError> {
-        let bind = |shard: &Arc<Shard>| {
-            ShardSearch::new(shard.pin_index(key_of(info.index_id.unwrap_or(0)))?, info, range, Arc::default())
-        };
-        let mut searches = self.nodes[node].store.shards().iter().map(bind).collect::<Result<Vec<_>, _>>()?;
-        let (mut statistics, mut top, mut count) =
-            (Statistics::empty(searches[0].query()), TopHits::new(searches[0].query().limit()), 0);
-        searches.iter_mut().try_for_each(|search| search.add_statistics(&mut statistics))?;
-        for search in &mut searches {
-            search.collect(&statistics, &mut top)?;
-            count += search.count()?;
-        }
-        let id = |key: &[u8]| self.table.decode_key(key).unwrap().values[0].as_int().unwrap();
-        Ok((top.into_sorted().iter().map(|hit| (id(&hit.key), hit.score)).collect(), count))
-    }
-
-    /// The answer, which must be the same to the bit on every replica.
-    pub fn search(&self, info: &FtsQueryInfo) -> Result<Answer, ReadError> {
-        let answer = self.search_in(0, info, self.table.range())?;
-        (1..self.nodes.len())
-            .for_each(|node| assert_eq!(self.search_in(node, info, self.table.range()).unwrap(), answer));
-        Ok(answer)
-    }
-
-    /// What the oracle says to a `match_expr` request, over the rows that `is_in` accepts.
-    pub fn expected(&self, info: &FtsQueryInfo, is_in: impl Fn(&i64) -> bool) -> Answer {
-        let (expression, indexed) =
-            (info.match_expr.as_ref().unwrap(), self.table.index_by_id(info.index_id()).unwrap().logical_col_ids());
-        let weight =
-            |col_id: &i64| Some(expression.fields.iter().find(|field| field.col_id == *col_id)?.weight.unwrap_or(1.0));
-        let columns = indexed.iter().filter_map(|col_id| Some(((col_id - TITLE) as usize, weight(col_id)?))).collect();
-        let question =
-            Question { text: expression.text.clone(), needs_all_words: expression.mode() == MatchMode::All, columns };
-        let mut hits = self.oracle.search_among(&question, is_in);
-        if info.query_type() == FtsQueryType::NoScore {
-            hits.iter_mut().for_each(|hit| hit.1 = 0.0);
-            hits.sort_by_key(|hit| hit.0);
-        }
-        let count = hits.len() as u64;
-        hits.truncate(info.top_k.unwrap_or(10) as usize);
-        (hits, count)
-    }
-
-    /// The ids that a search finds, after checking it against the oracle.
-    #[track_caller]
-    pub fn found(&self, info: &FtsQueryInfo) -> Vec<i64> {
-        let answer = self.search(info).unwrap();
-        assert_eq!(answer, self.expected(info, |_| true));
-        answer.0.into_iter().map(|(id, _)| id).collect()
     }
 
     /// Checks that the replicas have the same rows and metadata, and indexes that fit them.

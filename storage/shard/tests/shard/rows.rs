@@ -89,3 +89,18 @@ fn a_row_written_while_the_table_had_no_index_outranks_an_older_mark() {
     assert_eq!(rig.found(&request(2, &[TITLE], "dull")), [0; 0]);
     assert_eq!(rig.found(&request(2, &[TITLE], "shiny")), [1]);
 }
+
+#[test]
+fn a_delete_by_filter_keeps_a_row_that_no_longer_passes() {
+    let mut rig = Rig::with(vec![modern(1, &[TITLE])]);
+    rig.put(1, "old", "");
+    rig.put(2, "rewritten", "");
+    let only_if = concord_codec::filter::bind(&rig.table, &concord_proto::v1::Filter::text("title = old")).ok();
+    let deletes = rig.write_command(FIRST_SHARD, (1..=3).map(|id| rig.row_write(id, None)).collect());
+    let outcome =
+        rig.apply(FIRST_SHARD, Command::Write(concord_proto::internal::Write { only_if, ..deletes })).unwrap();
+    let outcomes: Vec<_> = outcome.results.iter().map(|result| result.outcome()).collect();
+    assert_eq!(outcomes, [Deleted, ConditionFailed, ConditionFailed]);
+    rig.oracle.delete(&1);
+    assert_eq!(rig.found(&request(1, &[TITLE], "old rewritten")), [2]);
+}

@@ -1,13 +1,14 @@
 //! Scores and matches on each path, and faults that users have met in other systems.
 
-use concord_proto::v1::{FtsQueryInfo, MatchMode};
+use concord_proto::v1::{FtsQueryInfo, FullTextIndexDef, Match, MatchMode};
 use concord_shard::Settings;
 
+use crate::asking::asking;
 use crate::rig::*;
 
 /// The same rows, once on each path: read from RocksDB for an index that is not built, in the
 /// delta by brute force, in the delta's memory segments, in a flushed file, and in a dedicated one.
-pub fn on_every_path(index: concord_proto::v1::FullTextIndexDef, rows: &[(i64, Texts)]) -> Vec<Rig> {
+pub fn on_every_path(index: FullTextIndexDef, rows: &[(i64, Texts)]) -> Vec<Rig> {
     let path = |name: &str| {
         let unindexed_rows_max = if name == "memory" { 0 } else { usize::MAX };
         let mut rig = Rig::new(1, 2, &Settings { unindexed_rows_max, ..Settings::default() });
@@ -106,7 +107,7 @@ fn pruning_holds_when_files_differ_in_average_length() {
 }
 
 #[test]
-fn all_words_may_be_in_different_columns_and_null_hides_no_row() {
+fn all_words_may_be_in_different_columns_but_no_phrase_and_null_hides_no_row() {
     let rows = [
         row(1, "spare copper", "kettle lid"),
         (2, Some([Some("copper kettle"), None, None])),
@@ -117,6 +118,7 @@ fn all_words_may_be_in_different_columns_and_null_hides_no_row() {
     all.match_expr.as_mut().unwrap().set_mode(MatchMode::All);
     for rig in on_every_path(modern(1, &[TITLE, BODY]), &rows) {
         assert_eq!(rig.found(&all), [2, 1]);
+        assert_eq!(rig.found(&asking(both(""), Match::phrase("copper kettle").with_slop(9))), [2]);
         assert_eq!(rig.found(&both("null")), [0; 0]);
     }
 }
@@ -137,11 +139,17 @@ fn spellings_long_tokens_and_punctuation_are_plain_text() {
         "(boxed",
         "c++",
         "ΟΔΟΣ",
+        "新款usb水壶",
+        "Lámpara de latón",
     ];
     let rows: Vec<_> = (1..).zip(texts).map(|(id, text)| row(id, "", text)).collect();
     let mut cases =
-        vec![("CR\u{c8}ME", vec![1, 2]), ("usb", vec![3]), ("kettle", vec![4]), (hex, vec![5]), ("οδος", vec![11])];
+        vec![("CR\u{c8}ME", vec![1, 2]), ("usb", vec![3, 12]), ("kettle", vec![4]), (hex, vec![5]), ("οδος", vec![11])];
     cases.extend((6..).zip(&texts[5..10]).map(|(id, text)| (*text, vec![id])).chain([
+        ("cre\u{300}me", vec![1, 2]),
+        ("水壶", vec![12]),
+        ("水杯", vec![]),
+        ("lampara laton", vec![13]),
         ("???", vec![]),
         ("", vec![]),
         (&longer[..60_000], vec![]),
@@ -155,12 +163,82 @@ fn spellings_long_tokens_and_punctuation_are_plain_text() {
 
 #[test]
 fn a_long_token_is_found_whole_and_a_long_column_has_its_exact_length() {
-    let (token, other, long_column) = ("é".repeat(400), "é".repeat(399) + "e", "word ".repeat(70_000));
+    let (token, other, long_column) = ("ж".repeat(400), "ж".repeat(399) + "e", "word ".repeat(70_000));
     for rig in on_every_path(
         modern(1, &[TITLE, BODY]),
         &[row(1, &token, ""), row(2, &other, ""), row(3, "word", &long_column)],
     ) {
         assert_eq!(rig.found(&both(&token)), [1]);
         assert_eq!(rig.found(&both("word")), [3]);
+    }
+}
+
+#[test]
+fn the_exact_word_ranks_before_its_misspellings() {
+    let rows =
+        [row(1, "kettel", ""), row(2, "kettle", ""), row(3, "cattle", ""), row(4, "battles", ""), row(5, "ox", "")];
+    for rig in on_every_path(modern(1, &[TITLE, BODY]), &rows) {
+        let found = |text, typos| rig.found(&asking(both(""), Match::any(text).with_typos(typos)));
+        assert_eq!([found("kettle", 1), found("kettle", 2), found("ax", 2)], [vec![2, 1], vec![2, 1, 3], vec![]]);
+    }
+}
+
+#[test]
+fn a_prefix_is_never_cut_short() {
+    let texts: Vec<String> = (0..1500).map(|number| format!("part{number}")).collect();
+    for rig in on_every_path(
+        modern(1, &[TITLE, BODY]),
+        &(0..).zip(&texts).map(|(id, text)| row(id, text, "")).collect::<Vec<_>>(),
+    ) {
+        assert_eq!(rig.found(&FtsQueryInfo { top_k: Some(5000), ..asking(both(""), Match::prefix("pa")) }).len(), 1500);
+    }
+}
+
+#[test]
+fn each_parser_finds_the_same_rows_with_the_same_scores_on_every_path() {
+    let texts = [
+        "The cook's kettles were boiling",
+        "to be or not to be",
+        "数据库管理系统",
+        "データベースを開く",
+        "문서를 저장합니다",
+        "ภาษาไทยง่าย",
+        "teakettle",
+    ];
+    let rows: Vec<_> = (1..).zip(texts).map(|(id, text)| row(id, "", text)).collect();
+    let cases: [(&str, Match, &[i64]); 19] = [
+        ("ENGLISH_V1", Match::all("the boiled kettle of cooks"), &[1]),
+        ("ENGLISH_V1", Match::any("not a kettle"), &[1]),
+        ("ENGLISH_V1", Match::all("to be"), &[2]),
+        ("ENGLISH_V1", Match::phrase("cook kettle"), &[1]),
+        ("ENGLISH_V1", Match::phrase("be not"), &[]),
+        ("ENGLISH_V1", Match::prefix("boiling"), &[1]),
+        ("ENGLISH_V1", Match::prefix("the ket"), &[1]),
+        ("STANDARD_V1", Match::any("据库 ベース 문서 ไทย"), &[3, 4, 5, 6]),
+        ("STANDARD_V1", Match::any("库据"), &[]),
+        ("MULTILINGUAL_V1", Match::any("系统 データベース 문서 ไทย"), &[3, 4, 5, 6]),
+        ("MULTILINGUAL_V1", Match::all("系统管理"), &[3]),
+        ("MULTILINGUAL_V1", Match::any("理系"), &[]),
+        ("MULTILINGUAL_V1", Match::prefix("デ"), &[4]),
+        ("NGRAM_V1", Match::any("kettle"), &[1, 7]),
+        ("NGRAM_V1", Match::any("理系 ベース 저장"), &[3, 4, 5]),
+        ("NGRAM_V1", Match::any("管"), &[3]),
+        ("NGRAM_V1", Match::any("kettel"), &[]),
+        ("NGRAM_V1(3)", Match::phrase("to be"), &[2]),
+        ("NGRAM_V1(3)", Match::any("akett"), &[7]),
+    ];
+    for cases in cases.chunk_by(|a, b| a.0 == b.0) {
+        let rigs =
+            on_every_path(FullTextIndexDef { parser_type: cases[0].0.into(), ..modern(1, &[TITLE, BODY]) }, &rows);
+        for (parser, words, ids) in cases {
+            let answers: Vec<_> =
+                rigs.iter().map(|rig| rig.search(&asking(both(""), words.clone())).unwrap()).collect();
+            let mut found: Vec<_> = answers[0].0.iter().map(|(id, _)| *id).collect();
+            found.sort_unstable();
+            assert!(
+                found == *ids && answers.iter().all(|answer| *answer == answers[0]),
+                "{parser} {words:?}: {answers:?}"
+            );
+        }
     }
 }

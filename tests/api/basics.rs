@@ -1,37 +1,12 @@
-//! The Rust API, on an embedded node with no socket and over gRPC.
+//! Nodes, writes, scans and the two request forms.
 
 use concord::api::*;
-use concord::{Client, ErrorKind, Node, NodeConfig, Source};
+use concord::{ErrorKind, Node, NodeConfig, Source};
+use futures::TryStreamExt;
 use futures::future::join_all;
 use tempfile::TempDir;
 
-async fn founded(config: NodeConfig) -> Node {
-    let node = Node::start(config).await.unwrap();
-    node.init_cluster().await.unwrap();
-    let table = CreateTableRequest::new("notes").key("id", ColumnType::Int);
-    node.create_table(table.column("title", ColumnType::Text).column("body", ColumnType::Text)).await.unwrap();
-    node.create_index(IndexSpec::new("notes", "words", &["title", "body"])).await.unwrap();
-    node
-}
-
-/// Runs a test once without a socket, and once through one.
-async fn both_ways(test: impl AsyncFn(&Client)) {
-    for remote in [false, true] {
-        let folder = TempDir::new().unwrap();
-        let config = NodeConfig::new(folder.path());
-        let node = founded(if remote { config.listen("127.0.0.1:0") } else { config }).await;
-        test(&if remote { Client::connect(node.address()).unwrap() } else { node.client() }).await;
-        node.shut_down().await.unwrap();
-    }
-}
-
-fn note(id: i64, body: &str) -> Row {
-    Row::new().with("id", id).with("title", None::<&str>).with("body", body)
-}
-
-fn keys(found: &SearchResponse) -> Vec<i64> {
-    found.hits.iter().map(|hit| hit.key.as_ref().unwrap().values[0].as_int().unwrap()).collect()
-}
+use crate::support::*;
 
 #[tokio::test]
 async fn a_node_restarts_in_the_same_process_with_its_rows() {
@@ -80,7 +55,7 @@ async fn a_batch_is_validated_whole_before_any_of_it_is_written() {
                 vec![good(), Mutation::put(Row::new().with("id", 2).with("body", 5))],
                 "row 2 of the batch: column `body` takes text",
             ),
-            (vec![good(), Mutation::default()], "neither a put nor a delete"),
+            (vec![good(), Mutation::default()], "not a put, an update or a delete"),
             (vec![good(), Mutation::delete(Key::default())], "the key is (id), but 0 values"),
             (vec![good(), good().source_version(u64::MAX)], "a source version must be"),
             (vec![good(), Mutation::put(note(2, &"x".repeat(9 << 20)))], "split its text"),
@@ -124,8 +99,10 @@ async fn a_scan_pages_in_key_order_across_shards() {
         client.split_shard("files", "abcdefgh").await.unwrap();
 
         let scan = async |start: Option<Key>, end: Option<Key>, limit| {
-            let (mut request, mut found) =
-                (ScanRequest { table: "files".into(), start, end, limit: Some(limit), read: 0 }, Vec::new());
+            let (mut request, mut found) = (
+                ScanRequest { table: "files".into(), start, end, limit: Some(limit), ..Default::default() },
+                Vec::new(),
+            );
             loop {
                 let page = client.scan(request.clone()).await.unwrap();
                 assert!(page.rows.len() <= 3);
@@ -171,7 +148,10 @@ async fn both_request_forms_search_by_ids() {
 
         let expression = |col_ids: &[i64]| {
             let fields = col_ids.iter().map(|&col_id| FtsMatchField { col_id, weight: None }).collect();
-            FtsQueryInfo { match_expr: Some(FtsMatchExpr { fields, text: "kettle".into(), mode: 0 }), ..by_ids.clone() }
+            FtsQueryInfo {
+                match_expr: Some(FtsMatchExpr { fields, text: "kettle".into(), ..Default::default() }),
+                ..by_ids.clone()
+            }
         };
         let found = query(expression(&[3, 2])).await.unwrap();
         assert_eq!((keys(&found), found.hits), (vec![1, 2], client.search(by_name).await.unwrap().hits));
@@ -190,6 +170,8 @@ async fn a_reply_past_its_limit_is_refused_and_keys_alone_are_not() {
         }
         let search = SearchRequest::new("notes", "words", "kettle");
         assert!(client.search(search.clone()).await.unwrap_err().to_string().contains("ask for keys only"));
+        let pages: Vec<_> = client.search_all(search.clone()).try_collect().await.unwrap();
+        assert!(pages.iter().flat_map(keys).eq(0..10), "a stream makes its pages smaller");
         let found = client.search(SearchRequest { keys_only: true, ..search }).await.unwrap();
         assert!(keys(&found).len() == 10 && found.hits[0].row.is_none());
     })

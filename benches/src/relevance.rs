@@ -1,0 +1,77 @@
+//! How well hits are ranked, as nDCG@10 on a collection with judgments.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use concord::api::SearchRequest;
+use concord::{Client, NewTable, Source};
+use serde::Deserialize;
+
+use crate::workload::HITS;
+
+#[derive(Deserialize)]
+struct Topic {
+    id: i64,
+    text: String,
+}
+
+pub struct Judged {
+    pub rows: PathBuf,
+    topics: Vec<Topic>,
+    /// By topic, and then by row.
+    grades: HashMap<i64, HashMap<i64, f64>>,
+}
+
+fn gain(grades: impl Iterator<Item = f64>) -> f64 {
+    grades.take(HITS).zip(2..).map(|(grade, place)| grade / f64::from(place).log2()).sum()
+}
+
+impl Judged {
+    /// Reads `STEM.jsonl`, `STEM.queries.jsonl` and `STEM.qrels.tsv`, if the first is there.
+    pub fn read(stem: &Path) -> Result<Option<Self>> {
+        let rows = stem.with_extension("jsonl");
+        if !rows.exists() {
+            return Ok(None);
+        }
+        let read = |extension| std::fs::read_to_string(stem.with_extension(extension)).context(extension);
+        let topics = read("queries.jsonl")?.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+        let mut grades: HashMap<_, HashMap<_, _>> = HashMap::new();
+        for line in read("qrels.tsv")?.lines() {
+            let numbers = line.split_whitespace().map(str::parse).collect::<Result<Vec<i64>, _>>()?;
+            let [topic, row, grade] = numbers.try_into().ok().context("a judgment is a query, a row and a grade")?;
+            grades.entry(topic).or_default().insert(row, grade as f64);
+        }
+        Ok(Some(Self { rows, topics, grades }))
+    }
+
+    pub fn queries(&self) -> impl Iterator<Item = &str> {
+        self.topics.iter().map(|topic| &topic.text[..])
+    }
+
+    /// The mean over the queries, given the ids that each found.
+    pub fn ndcg(&self, found: &[Vec<i64>]) -> f64 {
+        let of_topic = |(topic, found): (&Topic, &Vec<i64>)| {
+            let grades = self.grades.get(&topic.id)?;
+            let mut ideal: Vec<f64> = grades.values().copied().collect();
+            ideal.sort_by(|a, b| b.total_cmp(a));
+            Some(gain(found.iter().map(|id| grades.get(id).copied().unwrap_or(0.0))) / gain(ideal.into_iter()))
+                .filter(|ndcg| ndcg.is_finite())
+        };
+        let all: Vec<f64> = self.topics.iter().zip(found).filter_map(of_topic).collect();
+        all.iter().sum::<f64>() / all.len() as f64
+    }
+
+    pub async fn measure(&self, client: &Client) -> Result<f64> {
+        let new = NewTable { parser: "english".to_owned(), ..NewTable::default() };
+        let (_, sources) = client.create_table_for("judged", vec![Source::file(&self.rows)?], new).await?;
+        client.load("judged", sources, |_| {}).await?;
+        let mut found = Vec::new();
+        for text in self.queries() {
+            let hits = client.search(SearchRequest::new("judged", "content", text)).await?.hits;
+            found.push(hits.iter().filter_map(|hit| hit.key.as_ref()?.values.first()?.as_int()).collect());
+        }
+        client.drop_table("judged").await?;
+        Ok(self.ndcg(&found))
+    }
+}

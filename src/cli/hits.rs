@@ -1,0 +1,119 @@
+//! A search's reply, as JSON and as text.
+
+use concord::api::{ColumnCounts, Explanation, Hit, SearchResponse, Snippet, TermScore, Value, ValueCount};
+use concord::json;
+use serde_json::{Map, Value as Json, json};
+
+use super::output::{cells, column_names, plain, printable, table};
+
+fn key_json(hit: &Hit) -> Json {
+    hit.key.as_ref().map_or(Json::Null, json::from_key)
+}
+
+fn object<const N: usize>(members: [(&str, Option<Json>); N]) -> Json {
+    members.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect::<Map<_, _>>().into()
+}
+
+fn value_json(count: &ValueCount) -> Json {
+    json::from_value(count.value.as_ref().unwrap_or(&Value::NULL))
+}
+
+fn snippet_json(Snippet { column, span, matches, text, html }: &Snippet) -> (String, Json) {
+    let (span, matches): (_, Json) =
+        (span.unwrap_or_default(), matches.iter().map(|span| json!([span.start, span.end])).collect());
+    (column.clone(), json!({ "html": html, "text": text, "start": span.start, "end": span.end, "matches": matches }))
+}
+
+fn explanation_json(Explanation { rows, average_length, length, terms }: &Explanation) -> Json {
+    let term = |TermScore { term, rows, idf, frequency, score }: &TermScore| json!({ "term": term, "rows": rows, "idf": idf, "frequency": frequency, "score": score });
+    json!({ "rows": rows, "average_length": average_length, "length": length, "terms": terms.iter().map(term).collect::<Json>() })
+}
+
+pub fn hit_json(hit: &Hit) -> Json {
+    object([
+        ("key", Some(key_json(hit))),
+        ("score", hit.score.map(Json::from)),
+        ("row", hit.row.as_ref().map(json::from_row)),
+        ("highlights", (!hit.snippets.is_empty()).then(|| hit.snippets.iter().map(snippet_json).collect())),
+        ("explanation", hit.explanation.as_ref().map(explanation_json)),
+    ])
+}
+
+pub fn response_json(response: &SearchResponse) -> Json {
+    let counts = |ColumnCounts { column, values, distinct }: &ColumnCounts| {
+        let values: Json =
+            values.iter().map(|count| json!({ "value": value_json(count), "rows": count.rows })).collect();
+        (column.clone(), json!({ "values": values, "distinct": distinct }))
+    };
+    object([
+        ("hits", Some(response.hits.iter().map(hit_json).collect())),
+        ("total", response.total.map(Json::from)),
+        ("counts", (!response.counts.is_empty()).then(|| response.counts.iter().map(counts).collect())),
+        ("next", response.next.clone().map(Json::from)),
+        ("took_us", Some(response.took_us.into())),
+    ])
+}
+
+/// With its matches in brackets.
+fn snippet_text(snippet: &Snippet) -> String {
+    let (start, mut text) = (snippet.span.unwrap_or_default().start, snippet.text.clone());
+    for (at, bracket) in snippet.matches.iter().rev().flat_map(|span| [(span.end, ']'), (span.start, '[')]) {
+        let at = at.saturating_sub(start) as usize;
+        if text.is_char_boundary(at) {
+            text.insert(at, bracket);
+        }
+    }
+    format!("  {}: {}{}", snippet.column, if start > 0 { "…" } else { "" }, printable(&text))
+}
+
+fn explanation_text(Explanation { rows, average_length, length, terms }: &Explanation) -> impl Iterator<Item = String> {
+    let term = |TermScore { term, rows, idf, frequency, score }: &TermScore| {
+        format!(
+            "  {score:.4} for {}: {frequency} times, idf {idf:.4}, in {} rows",
+            printable(term),
+            super::output::list(rows)
+        )
+    };
+    terms.iter().map(term).chain([format!("  length {length}, and {average_length:.2} on average over {rows} rows")])
+}
+
+/// A table, with each hit's snippets and explanation below it.
+pub fn hits_text(hits: &[Hit]) -> Option<String> {
+    let first = hits.first()?;
+    let names: Vec<String> =
+        first.row.as_ref().map_or_else(|| vec!["key".to_owned()], |row| column_names(row).collect());
+    let row = |hit: &Hit| {
+        let values: Vec<String> =
+            hit.row.as_ref().map_or_else(|| vec![plain(&key_json(hit))], |row| cells(row).collect());
+        hit.score.map(|score| format!("{score:.4}")).into_iter().chain(values).collect()
+    };
+    let table = table(first.score.map(|_| "score".to_owned()).into_iter().chain(names), hits.iter().map(row));
+    let mut lines = Vec::new();
+    for (line, hit) in table.split('\n').zip([None].into_iter().chain(hits.iter().map(Some))) {
+        lines.push(line.to_owned());
+        lines.extend(hit.iter().flat_map(|hit| &hit.snippets).map(snippet_text));
+        lines.extend(hit.iter().flat_map(|hit| &hit.explanation).flat_map(explanation_text));
+    }
+    Some(lines.join("\n"))
+}
+
+pub fn response_text(response: &SearchResponse) -> String {
+    let shown = response.hits.len();
+    let of = response.total.map_or(String::new(), |total| format!(" of {total}"));
+    let summary = format!(
+        "{shown}{of} hit{} in {:.1} ms",
+        if response.total.unwrap_or(shown as u64) == 1 { "" } else { "s" },
+        response.took_us as f64 / 1000.0
+    );
+    let counts = |counts: &ColumnCounts| {
+        let row = |count: &ValueCount| vec![count.rows.to_string(), plain(&value_json(count))];
+        format!(
+            "\n{}",
+            table(["rows", &format!("{} ({} values)", counts.column, counts.distinct)], counts.values.iter().map(row))
+        )
+    };
+    let more = response.next.as_ref().map_or(String::new(), |next| format!("; for more: --after {next}"));
+    let parts =
+        hits_text(&response.hits).into_iter().chain([summary + &more]).chain(response.counts.iter().map(counts));
+    parts.collect::<Vec<_>>().join("\n")
+}
