@@ -119,8 +119,8 @@ async fn main() -> Result<ExitCode> {
             );
         }
         match judged.zip(ndcg) {
-            Some((judged, ndcg)) => {
-                report.quality("nDCG@10 with `english`", ndcg, opensearch::measure_relevance(&nodes, &judged)?)
+            Some((judged, own)) => {
+                relevance::compare(&own, &opensearch::measure_relevance(&nodes, &judged)?, &mut report)
             }
             None => report.cost("nDCG@10 with `english`", "skipped: no judgments".to_owned()),
         }

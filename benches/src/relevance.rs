@@ -8,7 +8,18 @@ use concord::api::SearchRequest;
 use concord::{Client, NewTable, Source};
 use serde::Deserialize;
 
+use crate::report::Report;
 use crate::workload::HITS;
+
+/// Both systems rank with each of these weights of the title.
+pub const TITLE_WEIGHTS: [u32; 4] = [1, 2, 3, 5];
+
+/// One way to ask, and how well it ranks.
+pub struct Ranking {
+    pub form: &'static str,
+    pub title_weight: u32,
+    pub ndcg: f64,
+}
 
 #[derive(Deserialize)]
 struct Topic {
@@ -62,16 +73,40 @@ impl Judged {
         all.iter().sum::<f64>() / all.len() as f64
     }
 
-    pub async fn measure(&self, client: &Client) -> Result<f64> {
+    pub async fn measure(&self, client: &Client) -> Result<Vec<Ranking>> {
         let new = NewTable { parser: "english".to_owned(), ..NewTable::default() };
         let (_, sources) = client.create_table_for("judged", vec![Source::file(&self.rows)?], new).await?;
         client.load("judged", sources, |_| {}).await?;
-        let mut found = Vec::new();
-        for text in self.queries() {
-            let hits = client.search(SearchRequest::new("judged", "content", text)).await?.hits;
-            found.push(hits.iter().filter_map(|hit| hit.key.as_ref()?.values.first()?.as_int()).collect());
+        let mut rankings = Vec::new();
+        for title_weight in TITLE_WEIGHTS {
+            let mut found = Vec::new();
+            for text in self.queries() {
+                let request = SearchRequest::new("judged", "content", text).with_column("title", title_weight.into());
+                let hits = client.search(request.with_column("body", 1.0)).await?.hits;
+                found.push(hits.iter().filter_map(|hit| hit.key.as_ref()?.values.first()?.as_int()).collect());
+            }
+            rankings.push(Ranking { form: "BM25F", title_weight, ndcg: self.ndcg(&found) });
         }
         client.drop_table("judged").await?;
-        Ok(self.ndcg(&found))
+        Ok(rankings)
     }
+}
+
+/// `combined_fields` is OpenSearch's BM25F, so that row compares the analyzers alone. `most_fields`
+/// adds a score for each column, which favours titles as a weight does.
+pub fn compare(own: &[Ranking], peer: &[Ranking], report: &mut Report) {
+    let mut row = |work: &str, has_target: bool, wanted: fn(&Ranking) -> bool| {
+        let best = |all: &[Ranking]| {
+            let best = all.iter().filter(|ranking| wanted(ranking)).max_by(|a, b| a.ndcg.total_cmp(&b.ndcg))?;
+            Some((format!("{}, title^{}", best.form, best.title_weight), best.ndcg))
+        };
+        if let Some((own, peer)) = best(own).zip(best(peer)) {
+            report.quality(&format!("nDCG@10 with `english`, {work}"), own, peer, has_target);
+        }
+    };
+    row("the same formula, no weights", true, |ranking| {
+        ranking.title_weight == 1 && matches!(ranking.form, "BM25F" | "combined_fields")
+    });
+    row("any form, no weights", false, |ranking| ranking.title_weight == 1);
+    row("each at its best", true, |_| true);
 }

@@ -46,11 +46,17 @@ impl Report {
         ]);
     }
 
-    /// Concord's figure beside that of one of OpenSearch's query forms, which should be no higher.
-    pub fn quality(&mut self, work: &str, own: f64, (form, peer): (&str, f64)) {
-        let verdict = self.judge(own / peer, "×", Target::AtLeast(1.0));
+    /// Concord's figure beside OpenSearch's, each with the way that it was asked. Higher is better.
+    pub fn quality(
+        &mut self,
+        work: &str,
+        (own_form, own): (String, f64),
+        (form, peer): (String, f64),
+        has_target: bool,
+    ) {
+        let verdict = if has_target { self.judge(own / peer, "×", Target::AtLeast(1.0)) } else { String::new() };
         let (figure, ratio) = (format!("OpenSearch, {form}: {peer:.4}"), format!("{:.3}×", own / peer));
-        self.rows.push([work.to_owned(), format!("{own:.4}"), figure, ratio, verdict]);
+        self.rows.push([work.to_owned(), format!("{own_form}: {own:.4}"), figure, ratio, verdict]);
     }
 
     pub fn absolute(&mut self, work: &str, value: f64, unit: &str, target: Target) {

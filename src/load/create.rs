@@ -46,6 +46,8 @@ struct Observed {
     /// Those that every value so far fits.
     types: Vec<ColumnType>,
     values: u64,
+    /// Every value is a whole number, perhaps written as `7.0`. That is enough for a key.
+    is_whole: bool,
 }
 
 impl Observed {
@@ -85,6 +87,11 @@ fn plainly_is(column_type: ColumnType, text: &str, spelling: &Spelling) -> bool 
     column_type == ColumnType::Text || (is_plain && spelling.read(column_type, text).is_ok_and(|value| value.is_some()))
 }
 
+fn whole_number(text: &str, spelling: &Spelling) -> Option<i64> {
+    let text = text.trim().strip_suffix(".0").unwrap_or(text);
+    spelling.read(ColumnType::Int, text).ok()??.as_int().filter(|_| plainly_is(ColumnType::Int, text, spelling))
+}
+
 impl Survey {
     fn column(&mut self, name: &str) -> Result<usize> {
         if let Some(place) = self.columns.iter().position(|column| column.name == name) {
@@ -95,7 +102,7 @@ impl Survey {
         let name = column_name(name);
         Ok(self.columns.iter().position(|column| column.name.to_lowercase() == name.to_lowercase()).unwrap_or_else(
             || {
-                self.columns.push(Observed { name, types: TYPES.to_vec(), values: 0 });
+                self.columns.push(Observed { name, types: TYPES.to_vec(), values: 0, is_whole: true });
                 self.columns.len() - 1
             },
         ))
@@ -114,6 +121,12 @@ impl Survey {
             let is_blank = |kind: &Kind| matches!(kind, Kind::Text(text) if text.trim().is_empty());
             let Some(kind) = field.value.and_then(|value| value.kind).filter(|kind| !is_blank(kind)) else { continue };
             column.values += 1;
+            let whole = match &kind {
+                Kind::Int(number) => Some(*number),
+                Kind::Text(text) if is_delimited && column.is_whole => whole_number(text, spelling),
+                _ => None,
+            };
+            column.is_whole &= whole.is_some();
             column.types.retain(|&column_type| match (&kind, column_type) {
                 (Kind::Text(text), _) if is_delimited => plainly_is(column_type, text, spelling),
                 (Kind::Text(text), ColumnType::Timestamp | ColumnType::Text) => plainly_is(column_type, text, spelling),
@@ -133,7 +146,9 @@ impl Survey {
                 }
                 _ if !column.name.eq_ignore_ascii_case(USUAL_KEY) => {}
                 Kind::Int(number) => _ = self.ids.insert(self.hasher.hash_one(number.to_string())),
-                Kind::Text(text) => _ = self.ids.insert(self.hasher.hash_one(text.trim())),
+                Kind::Text(text) => {
+                    _ = self.ids.insert(self.hasher.hash_one(whole.map_or(text, |whole| whole.to_string())))
+                }
                 _ => {}
             }
         }
@@ -172,7 +187,7 @@ impl Survey {
             let is_it = |column: &Observed| column.name.to_lowercase() == column_name(name).to_lowercase();
             let lacking = || Error::invalid(format!("the input has no column `{name}` to be the key"));
             let column = self.columns.remove(self.columns.iter().position(is_it).ok_or_else(lacking)?);
-            let is_int = column.column_type() == ColumnType::Int;
+            let is_int = column.is_whole && column.values > 0;
             request = request.key(column.name, if is_int { ColumnType::Int } else { ColumnType::Text });
         }
         if key.is_empty() {

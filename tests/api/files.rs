@@ -181,6 +181,7 @@ async fn a_table_is_made_from_a_file_with_types_that_lose_nothing() {
     let cases = [
         (csv, &[][..], "ID:int Item_name:text Price:float zip:text ok:bool seen:timestamp when:text serial:text"),
         ("id,name\n1,kettle\n1,pot", &[], "row_number:int id:int name:text"),
+        ("id,name,n\n1.0,kettle,1.0\n2.0,pot,2.0", &[], "id:int name:text n:float"),
         ("name\nkettle\npot", &[], "row_number:int name:text"),
         ("sku,name\n007,kettle", &["SKU"], "sku:text name:text"),
         (

@@ -12,7 +12,9 @@ use crate::trials::{DELETE, ROUNDS, UPDATE};
 use crate::workload::{HITS, Workload, median};
 
 pub(super) const INDEX: &str = "features";
-const WARM_UP: Duration = Duration::from_millis(1500);
+/// First all features are run in turn for this long, and then each form just before it is timed.
+const JVM_WARM_UP: Duration = Duration::from_secs(45);
+const WARM_UP: Duration = Duration::from_secs(1);
 
 pub(super) fn mappings() -> Json {
     let title = json!({ "type": "text", "fields": { "value": { "type": "keyword" } } });
@@ -57,8 +59,13 @@ fn run(nodes: &Nodes, node: usize, trial: &Trial, form: usize) -> Result<Duratio
 
 pub(super) fn measure(nodes: &Nodes, workload: &Workload) -> Result<HashMap<&'static str, Duration>> {
     eprintln!("timing OpenSearch's features");
-    let mut times = HashMap::new();
-    for trials in workload.features() {
+    let (mut times, all, started) = (HashMap::new(), workload.features(), Instant::now());
+    for turn in (0..).take_while(|_| started.elapsed() < JVM_WARM_UP) {
+        for trial in all.iter().map(|trials| trials[turn / 3 % trials.len()]) {
+            (0..trial.bodies.len()).try_for_each(|form| run(nodes, turn, trial, form).map(drop))?;
+        }
+    }
+    for trials in all {
         let round = |form, first_node| {
             let times = trials.iter().zip(first_node..).map(|(trial, node)| run(nodes, node, trial, form));
             anyhow::Ok(times.sum::<Result<Duration>>()? / trials.len() as u32)

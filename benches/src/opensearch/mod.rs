@@ -15,7 +15,7 @@ use serde_json::{Value as Json, json};
 
 pub use self::nodes::Nodes;
 use crate::cluster::NETWORK_ROUNDS;
-use crate::relevance::Judged;
+use crate::relevance::{Judged, Ranking, TITLE_WEIGHTS};
 use crate::report::show;
 use crate::workload::{HITS, Kind, Query, Workload, documents, median};
 
@@ -95,9 +95,10 @@ fn load(
     Ok(started.elapsed())
 }
 
-fn body(form: &str, text: &str, kind: Kind) -> String {
+fn body(form: &str, text: &str, kind: Kind, title_weight: u32) -> String {
+    let title = if title_weight == 1 { "title".to_owned() } else { format!("title^{title_weight}") };
     let operator = if kind == Kind::AllWords { "and" } else { "or" };
-    let mut clause = json!({ "query": text, "fields": ["title", "body"], "operator": operator });
+    let mut clause = json!({ "query": text, "fields": [title, "body"], "operator": operator });
     let search = if form == "combined_fields" {
         json!({ "combined_fields": clause })
     } else {
@@ -111,7 +112,7 @@ fn body(form: &str, text: &str, kind: Kind) -> String {
 fn round(nodes: &Nodes, index: &str, form: &str, queries: &[&Query], first_node: usize) -> Result<Duration> {
     let (path, mut total) = (format!("{index}/_search?preference=_local&request_cache=false"), Duration::ZERO);
     for (node, query) in (first_node..).zip(queries) {
-        let (body, started) = (body(form, &query.text, query.kind), Instant::now());
+        let (body, started) = (body(form, &query.text, query.kind, 1), Instant::now());
         let reply = nodes.send(node, "POST", &path, &body)?;
         total += started.elapsed();
         query.check_peer(
@@ -149,23 +150,27 @@ pub fn measure_features(nodes: &Nodes, workload: &Workload) -> Result<HashMap<&'
     features::measure(nodes, workload)
 }
 
-/// The query form that ranks best with the `english` analyzer, and its nDCG.
-pub fn measure_relevance(nodes: &Nodes, judged: &Judged) -> Result<(&'static str, f64)> {
+/// How each query form ranks with the `english` analyzer.
+pub fn measure_relevance(nodes: &Nodes, judged: &Judged) -> Result<Vec<Ranking>> {
     load(nodes, "judged", "DOCUMENT", &text_only("english"), &bulks(&judged.rows, usize::MAX)?)?;
-    let ids = |form, text| {
-        let reply = nodes.call(0, "POST", "judged/_search", &body(form, text, Kind::AnyWord))?;
-        Ok(reply["hits"]["hits"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|hit| hit["_source"]["id"].as_i64())
-            .collect())
+    let rank = |(form, title_weight)| {
+        let ids = |text| {
+            let reply = nodes.call(0, "POST", "judged/_search", &body(form, text, Kind::AnyWord, title_weight))?;
+            Ok(reply["hits"]["hits"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(|hit| hit["_source"]["id"].as_i64())
+                .collect())
+        };
+        Ok(Ranking { form, title_weight, ndcg: judged.ndcg(&judged.queries().map(ids).collect::<Result<Vec<_>>>()?) })
     };
-    let ndcg =
-        |form| Ok((form, judged.ndcg(&judged.queries().map(|text| ids(form, text)).collect::<Result<Vec<_>>>()?)));
-    let forms = FORMS.into_iter().map(ndcg).collect::<Result<Vec<_>>>()?;
-    eprintln!("OpenSearch's nDCG@10: {forms:.4?}");
-    forms.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).context("there is no query form")
+    FORMS
+        .into_iter()
+        .chain(["best_fields"])
+        .flat_map(|form| TITLE_WEIGHTS.map(|weight| (form, weight)))
+        .map(rank)
+        .collect()
 }
 
 pub fn measure(nodes: &Nodes, workload: &Workload) -> Result<Figures> {
