@@ -5,6 +5,7 @@ mod cluster;
 mod demo;
 mod files;
 mod hits;
+mod import;
 mod node;
 mod output;
 mod rows;
@@ -65,6 +66,8 @@ enum ClientCommand {
     Index(schema::IndexCommand),
     #[command(flatten)]
     Files(Box<files::Command>),
+    /// Import the files of TiDB's IMPORT INTO, from disk or S3
+    Import(Box<import::Arguments>),
     #[command(flatten)]
     Rows(rows::Command),
     /// Search an index
@@ -117,6 +120,7 @@ impl ClientCommand {
             Self::Table(command) => command.run(client, output).await,
             Self::Index(command) => command.run(client, output).await,
             Self::Files(command) => command.run(client, output).await,
+            Self::Import(arguments) => arguments.run(client, output).await,
             Self::Analyze(arguments) => arguments.run(output),
             Self::Rows(command) => command.run(client, output).await,
             Self::Search(arguments) => arguments.run(client, output).await,
