@@ -9,7 +9,7 @@ use concord::Client;
 use concord::api::{ClusterStatus, ShardStatus};
 use tempfile::TempDir;
 
-use crate::{NodeProcess, WAIT_MAX, eventually};
+use crate::{NodeProcess, WAIT_MAX, eventually, s3};
 
 const FIRST_PORT: usize = 7700;
 const LOG_LINES_SHOWN: usize = 40;
@@ -19,6 +19,7 @@ pub struct Cluster {
     pub nodes: Vec<NodeProcess>,
     binary: PathBuf,
     arguments: Vec<String>,
+    environment: Vec<(String, String)>,
     /// Each cluster has a loopback address of its own, so a port that a dead node left stays free.
     host: Ipv4Addr,
     folder: TempDir,
@@ -29,12 +30,24 @@ impl Cluster {
     pub fn empty(binary: impl AsRef<Path>, arguments: &[&str]) -> Result<Self> {
         let host = Ipv4Addr::new(127, rand::random_range(1..=254), rand::random(), rand::random_range(1..=254));
         let arguments = arguments.iter().map(|argument| argument.to_string()).collect();
-        Ok(Self { nodes: Vec::new(), binary: binary.as_ref().to_owned(), arguments, host, folder: TempDir::new()? })
+        let (binary, folder) = (binary.as_ref().to_owned(), TempDir::new()?);
+        Ok(Self { nodes: Vec::new(), binary, arguments, environment: Vec::new(), host, folder })
     }
 
     /// Founds a cluster of `count` nodes, and waits until it has settled.
     pub async fn start(binary: impl AsRef<Path>, count: usize, arguments: &[&str]) -> Result<Self> {
+        Self::start_with(binary, count, arguments, Vec::new()).await
+    }
+
+    /// The same, with these variables in each node's environment.
+    pub async fn start_with(
+        binary: impl AsRef<Path>,
+        count: usize,
+        arguments: &[&str],
+        environment: Vec<(String, String)>,
+    ) -> Result<Self> {
         let mut cluster = Self::empty(binary, arguments)?;
+        cluster.environment = environment;
         for _ in 0..count {
             cluster.add_node(&[]).await?;
         }
@@ -51,6 +64,7 @@ impl Cluster {
         let (address, data) =
             (format!("{}:{}", self.host, FIRST_PORT + number), self.folder.path().join(format!("node-{}", number + 1)));
         self.nodes.push(NodeProcess::new(&self.binary, address, data, arguments.collect()));
+        self.nodes[number].environment.clone_from(&self.environment);
         &mut self.nodes[number]
     }
 
@@ -112,6 +126,7 @@ impl Cluster {
     /// A `concord` command against the whole cluster.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.binary);
+        s3::confine(&mut command, &format!("{}:{FIRST_PORT}", self.host));
         command.args(arguments).env("CONCORD_ADDR", self.addresses()).current_dir(self.folder.path());
         command
     }

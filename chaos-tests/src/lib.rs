@@ -2,12 +2,16 @@
 //! binary and the client, and signals only the processes that it started.
 
 mod cluster;
+mod minio;
 mod process;
+mod s3;
 
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
+pub use minio::Minio;
 pub use process::NodeProcess;
+pub use s3::s3_environment;
 
 /// Long enough for a loaded machine; only a test that is going to fail waits this long.
 pub const WAIT_MAX: Duration = Duration::from_secs(60);

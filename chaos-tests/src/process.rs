@@ -9,6 +9,8 @@ use anyhow::{Context, Result};
 use concord::Client;
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::s3;
+
 /// Linux counts processor time in hundredths of a second.
 const TICK: Duration = Duration::from_millis(10);
 
@@ -36,6 +38,7 @@ impl NodeProcess {
         }
         let log = File::options().create(true).append(true).open(self.log_path())?;
         let mut command = Command::new(&self.binary);
+        s3::confine(&mut command, &self.address);
         command.args(["node", "--listen", &self.address, "--data"]).arg(&self.data).args(&self.arguments);
         command.envs(self.environment.iter().cloned()).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         self.child = Some(command.spawn().with_context(|| format!("starting {}", self.binary.display()))?);
