@@ -3,6 +3,7 @@
 mod command_line;
 mod crashes;
 mod examples;
+mod importing;
 mod index_files;
 mod membership;
 mod replication;
