@@ -9,14 +9,22 @@ use concord_chaos::{WAIT_MAX, eventually};
 use concord_oracle::{Oracle, Question};
 
 use super::history::Clients;
+use super::import::Import;
 use super::registers::{self, Registers};
 use super::search::{self, Search};
+use super::source;
 use super::stage::Stage;
 
-pub async fn check(stage: &mut Stage, clients: &Clients, registers: &Registers, search: &Search) -> Result<()> {
+pub async fn check(
+    stage: &mut Stage,
+    clients: &Clients,
+    registers: &Registers,
+    search: &Search,
+    import: Option<&Import>,
+) -> Result<()> {
     // A run that is already lost need not wait long for a cluster that may never settle.
     let limit = if clients.violations.borrow().is_empty() { 5 * WAIT_MAX } else { Duration::from_secs(10) };
-    let healthy = tokio::time::timeout(limit, check_healed(stage, clients, registers, search)).await;
+    let healthy = tokio::time::timeout(limit, check_healed(stage, clients, registers, search, import)).await;
     for node in &mut stage.cluster.nodes {
         ensure!(
             node.is_running(),
@@ -28,10 +36,19 @@ pub async fn check(stage: &mut Stage, clients: &Clients, registers: &Registers, 
     healthy.context("the checks did not finish")?
 }
 
-async fn check_healed(stage: &mut Stage, clients: &Clients, registers: &Registers, search: &Search) -> Result<()> {
+async fn check_healed(
+    stage: &mut Stage,
+    clients: &Clients,
+    registers: &Registers,
+    search: &Search,
+    import: Option<&Import>,
+) -> Result<()> {
     let (client, count) = (stage.cluster.client()?.with_timeout(WAIT_MAX), stage.cluster.nodes.len());
     let by_hand = ClusterSettings { automatic: Some(false), ..ClusterSettings::default() };
     client.configure_cluster(by_hand).await.context("changing a setting")?;
+    if let Some(import) = import {
+        import.finish(clients, &client).await.context("importing")?;
+    }
     let whole = async || {
         let status = client.cluster_status().await.ok()?;
         let all_up =
@@ -62,9 +79,12 @@ async fn check_healed(stage: &mut Stage, clients: &Clients, registers: &Register
     let found = client.verify_cluster().await?;
     ensure!(found.problems.is_empty(), "the replicas disagree: {:?}", found.problems);
     for node in &stage.cluster.nodes {
-        compare_with_oracle(&node.client()?.with_timeout(WAIT_MAX), &rows)
-            .await
-            .with_context(|| node.address.clone())?;
+        let (client, address) = (node.client()?.with_timeout(WAIT_MAX), || node.address.clone());
+        compare_with_oracle(&client, search::TABLE, &rows).await.with_context(address)?;
+        if let Some(import) = import {
+            let rows = import.check_table(&client).await.with_context(address)?;
+            compare_with_oracle(&client, source::TABLE, &rows).await.with_context(address)?;
+        }
     }
     check_files(stage, &client).await
 }
@@ -78,7 +98,7 @@ async fn prove_progress(client: &Client) -> Result<Vec<Row>> {
         .await?
         .shards
         .into_iter()
-        .filter_map(|shard| schema.decode_key(&shard.start_key).ok()?.values[0].as_int());
+        .filter_map(|shard| schema.decode_key(&shard.start_key).ok()?.values.first()?.as_int());
     for key in starts.chain([-1]) {
         eventually("a write succeeds", async || client.put(registers::TABLE, row(key)).await.ok()).await?;
     }
@@ -91,20 +111,19 @@ async fn prove_progress(client: &Client) -> Result<Vec<Row>> {
     Ok(client.scan(scan).await?.rows.into_iter().filter_map(|stored| stored.row).collect())
 }
 
-async fn compare_with_oracle(client: &Client, rows: &[Row]) -> Result<()> {
+async fn compare_with_oracle(client: &Client, table: &str, rows: &[Row]) -> Result<()> {
     let id = |row: &Row| row.get("id").and_then(|id| id.as_int()).unwrap_or(-1);
-    for index in client.table(search::TABLE).await?.fulltext_indexes.iter().filter(|index| !index.replacement) {
+    for index in client.table(table).await?.fulltext_indexes.iter().filter(|index| !index.replacement) {
         let (columns, mut oracle) =
-            (client.wait_for_index(search::TABLE, &index.name, |_| {}).await?.columns, Oracle::default());
+            (client.wait_for_index(table, &index.name, |_| {}).await?.columns, Oracle::default());
         for row in rows {
             oracle.put(id(row), &columns.iter().map(|column| row.get(column)?.as_text()).collect::<Vec<_>>());
         }
         for (text, mode) in [("f1", MatchMode::Any), ("f2 f17 g3", MatchMode::Any), ("f3 f4", MatchMode::All)] {
             let question = Question::words(text, mode == MatchMode::All, &[0, 1][..columns.len()]);
             let mut expected = oracle.search(&question);
-            let found = client
-                .search(SearchRequest::new(search::TABLE, &index.name, text).with_mode(mode).with_count())
-                .await?;
+            let found =
+                client.search(SearchRequest::new(table, &index.name, text).with_mode(mode).with_count()).await?;
             ensure!(
                 found.total == Some(expected.len() as u64),
                 "{text:?} on {} has {} rows, not {:?}",
@@ -121,13 +140,19 @@ async fn compare_with_oracle(client: &Client, rows: &[Row]) -> Result<()> {
 }
 
 /// After a compaction no file is shared, so a node must have as many as its shards' indexes list.
+/// Snapshots and imports must have left nothing.
 async fn check_files(stage: &Stage, client: &Client) -> Result<()> {
     let mut last = String::new();
     let tidy = async || {
-        client.compact(search::TABLE).await.ok()?;
+        let tables = client.tables().await.ok()?;
+        for table in tables.iter().filter(|table| !table.fulltext_indexes.is_empty()) {
+            client.compact(&table.name).await.ok()?;
+        }
         let (status, mut indexes) = (client.cluster_status().await.ok()?, Vec::new());
-        for index in client.table(search::TABLE).await.ok()?.fulltext_indexes {
-            indexes.extend(client.index(search::TABLE, &index.name).await.ok()?.shards);
+        for table in &tables {
+            for index in &table.fulltext_indexes {
+                indexes.extend(client.index(&table.name, &index.name).await.ok()?.shards);
+            }
         }
         for (node, address) in stage.cluster.nodes.iter().zip(&stage.network.addresses) {
             let id = status.nodes.iter().find(|known| known.address == *address)?.id;
@@ -139,10 +164,11 @@ async fn check_files(stage: &Stage, client: &Client) -> Result<()> {
                 .flat_map(|index| &index.levels)
                 .map(|level| level.files)
                 .sum();
-            let (files, staged) = (node.index_files(), std::fs::read_dir(node.data.join("staging")).ok()?.count());
-            if (files.len() as u64, staged) != (listed, 0) {
-                last =
-                    format!("{} lists {listed} files, and has {files:?} and {staged} staged snapshots", node.address);
+            let folders = ["staging", "rows", "imports"].map(|folder| std::fs::read_dir(node.data.join(folder)));
+            let left: Vec<_> = folders.into_iter().flatten().flatten().flatten().map(|entry| entry.path()).collect();
+            let files = node.index_files();
+            if files.len() as u64 != listed || !left.is_empty() {
+                last = format!("{} lists {listed} files, and has {files:?} and also {left:?}", node.address);
                 tokio::time::sleep(Duration::from_millis(300)).await;
                 return None;
             }

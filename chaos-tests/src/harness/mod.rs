@@ -5,15 +5,18 @@ mod control;
 mod disk;
 mod ending;
 mod history;
+mod import;
 mod nemesis;
 mod network;
 mod planted;
 mod registers;
 mod report;
 mod reshaping;
+mod s3;
 mod schedule;
 mod schema;
 mod search;
+mod source;
 mod stage;
 
 use std::time::Duration;
@@ -41,6 +44,8 @@ pub enum Workload {
     Schema,
     /// Splits, merges, moves, flushes and compactions
     Reshaping,
+    /// Import jobs from S3, with versioned puts and deletes beside them
+    Import,
 }
 
 pub async fn run(options: &Options, seed: u64) -> Result<Outcome> {
@@ -51,6 +56,7 @@ pub async fn run(options: &Options, seed: u64) -> Result<Outcome> {
     let (registers, search) = (registers::Registers::default(), search::Search::default());
 
     let wanted = |workload| options.workloads.is_empty() || options.workloads.contains(&workload);
+    let import = wanted(Workload::Import).then(|| import::Import::new(stage.s3.clone()));
     let (mut tasks, mut fork) = (vec![clients.observe().boxed_local()], || StdRng::from_rng(&mut random));
     if wanted(Workload::Registers) {
         tasks.extend((0..registers::CLIENTS).map(|_| registers.drive(&clients, fork()).boxed_local()));
@@ -64,14 +70,18 @@ pub async fn run(options: &Options, seed: u64) -> Result<Outcome> {
     }
     if wanted(Workload::Reshaping) {
         tasks.extend([
-            reshaping::reshape(&clients, fork()).boxed_local(),
-            reshaping::tidy(&clients, fork()).boxed_local(),
+            reshaping::reshape(&clients, import.is_some(), fork()).boxed_local(),
+            reshaping::tidy(&clients, import.is_some(), fork()).boxed_local(),
         ]);
+    }
+    if let Some(import) = &import {
+        tasks.extend((0..import::IMPORTERS).map(|_| import.import(&clients, fork()).boxed_local()));
+        tasks.push(import.write(&clients, fork()).boxed_local());
     }
     let (fired, _) = tokio::join!(Nemesis::new(&mut stage, &clients).run(episodes), join_all(tasks));
     let (fired, tally) = (fired?, clients.tally());
 
-    if let Err(error) = ending::check(&mut stage, &clients, &registers, &search).await {
+    if let Err(error) = ending::check(&mut stage, &clients, &registers, &search, import.as_ref()).await {
         clients.violation(format!("after healing: {error:#}"));
     }
     stage.cluster.nodes.iter_mut().for_each(|node| node.kill());

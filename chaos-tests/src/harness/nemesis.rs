@@ -19,7 +19,7 @@ const TICK: Duration = Duration::from_millis(20);
 /// A node that cannot start, as on a full disk, is not started again at once.
 const RESTART_PAUSE: Duration = Duration::from_millis(300);
 const FAILPOINTS_VARIABLE: &str = "CONCORD_FAILPOINTS";
-const FAILPOINTS: [&str; 18] = [
+const FAILPOINTS: [&str; 21] = [
     "split-before-write",
     "split-written",
     "split-committed",
@@ -38,6 +38,9 @@ const FAILPOINTS: [&str; 18] = [
     "membership-changed",
     "replica-removed",
     "job-prepared",
+    "ingest-staged",
+    "ingest-moved-in",
+    "import-chunk-done",
 ];
 const KNOBS: [(Fault, Knob); 4] = [
     (Fault::ClockJump, Knob::ClockOffset),
@@ -108,6 +111,7 @@ impl<'r> Nemesis<'r> {
                 counters.held.load(Ordering::Relaxed)
             }
             (Fault::Delay, _) => counters.delayed.load(Ordering::Relaxed),
+            (Fault::S3Outage, _) => self.stage.s3.failures.load(Ordering::Relaxed),
             _ => 0,
         })
     }
@@ -202,6 +206,10 @@ impl<'r> Nemesis<'r> {
     fn enforce(&mut self, active: &[usize], last_time: bool) -> Result<()> {
         let episodes: Vec<Episode> = active.iter().map(|&number| self.begun[number].episode.clone()).collect();
         self.stage.network.set(weather(&episodes));
+        // A partial outage lets jobs start, so that their tasks meet it too.
+        let outage = episodes.iter().find(|episode| episode.fault == Fault::S3Outage);
+        let percent = outage.map_or(0, |episode| if episode.seed.is_multiple_of(2) { 100 } else { 50 });
+        self.stage.s3.failing_percent.store(percent, Ordering::Relaxed);
         for place in 0..self.lives.len() {
             let striking = |fault| episodes.iter().find(|episode| episode.fault == fault && episode.nodes[0] == place);
             for (fault, knob) in KNOBS {

@@ -32,8 +32,11 @@ pub enum Fault {
     MissingFile,
     /// A node loses its whole data folder
     Wipe,
-    /// A node crashes at its next step of some split, merge, move, snapshot or flush
+    /// A node crashes at its next step of some split, merge, move, snapshot, flush or import
     Failpoint,
+    /// S3 answers with 503, or cuts bodies short
+    #[value(name = "s3-outage")]
+    S3Outage,
 }
 
 impl fmt::Display for Fault {

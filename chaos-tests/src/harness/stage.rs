@@ -1,14 +1,16 @@
-//! The cluster of a run, with a proxy in front of each node and a faulty disk under it.
+//! The cluster of a run, with a proxy in front of each node and a faulty disk under it, and its S3.
 
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
 use anyhow::Result;
 use concord::api::{ClusterSettings, ColumnType, CreateTableRequest, IndexSpec};
-use concord_chaos::{Cluster, WAIT_MAX};
+use concord_chaos::{Cluster, WAIT_MAX, s3_environment};
 use rand::prelude::*;
 
 use super::disk::{Machine, write_back};
 use super::network::Network;
+use super::s3::S3;
 use super::{registers, search};
 use crate::Options;
 
@@ -20,6 +22,7 @@ pub struct Stage {
     pub cluster: Cluster,
     pub network: Network,
     pub machines: Vec<Machine>,
+    pub s3: Arc<S3>,
     /// How the seed has set the cluster up.
     pub description: String,
 }
@@ -36,7 +39,7 @@ impl Stage {
         let [a, b, c, _] = cluster.host().octets();
         let network =
             Network::start(cluster.host(), cluster.nodes.iter().map(|node| node.address.clone()).collect()).await?;
-        let mut machines = Vec::new();
+        let (mut machines, s3) = (Vec::new(), S3::start(cluster.host()).await?);
         for (place, node) in cluster.nodes.iter_mut().enumerate() {
             let (advertise, join) = (
                 format!("--advertise={}", network.addresses[place]),
@@ -46,6 +49,7 @@ impl Stage {
             node.arguments.extend(starts_at_level_1.then(|| LEVEL_CAP.to_owned()));
             machines.push(Machine::install(node, &options.shim, Ipv4Addr::new(a, b, c, place as u8 + 1))?);
             node.environment.extend(options.plant.map(|bug| ("CONCORD_PLANTED_BUG".to_owned(), bug.to_string())));
+            node.environment.extend(s3_environment(&s3.address, "unchecked"));
             node.start()?;
         }
         cluster.nodes[0].client()?.with_timeout(WAIT_MAX).init_cluster().await?;
@@ -78,6 +82,6 @@ impl Stage {
         let (level, care) = (if starts_at_level_1 { 1 } else { 2 }, if automatic { "on" } else { "off" });
         let description =
             format!("{count} nodes, {factor} replicas, from feature level {level}, automatic care {care}");
-        Ok(Self { cluster, network, machines, description })
+        Ok(Self { cluster, network, machines, s3, description })
     }
 }
