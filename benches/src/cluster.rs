@@ -13,7 +13,7 @@ use crate::report::{Report, mebibytes, show};
 use crate::workload::{Kind, Query, Workload, median};
 
 pub const TABLE: &str = "wiki";
-const INDEX: &str = "content";
+pub const INDEX: &str = "content";
 pub const NETWORK_ROUNDS: usize = 7;
 
 pub struct Loaded {
@@ -34,9 +34,32 @@ pub fn request(text: &str) -> SearchRequest {
     SearchRequest::new(TABLE, INDEX, text)
 }
 
-fn check(query: &Query, response: &SearchResponse) -> Result<()> {
+pub fn hits_of(response: &SearchResponse) -> Result<Vec<(i64, f64)>> {
     let hit = |hit: &concord::api::Hit| Some((hit.row.as_ref()?.get("id")?.as_int()?, hit.score?));
-    query.check(&response.hits.iter().map(hit).collect::<Option<Vec<_>>>().context("a hit lacks its row or score")?)?;
+    response.hits.iter().map(hit).collect::<Option<Vec<_>>>().context("a hit lacks its row or score")
+}
+
+/// Each node's answer, with a count.
+pub async fn search_everywhere(clients: &[Client], query: &Query) -> Result<Vec<SearchResponse>> {
+    let search = request(&query.text).with_mode(query.kind.mode()).with_count();
+    Ok(try_join_all(clients.iter().map(|client| client.search(search.clone()))).await?)
+}
+
+/// Raises `peak` to the most anonymous memory that any node has during `work`.
+pub async fn watching_memory<T>(cluster: &Cluster, peak: &mut u64, work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::pin!(work);
+    loop {
+        for node in &cluster.nodes {
+            *peak = node.anonymous_bytes()?.max(*peak);
+        }
+        if let Ok(done) = tokio::time::timeout(Duration::from_millis(50), &mut work).await {
+            return done;
+        }
+    }
+}
+
+fn check(query: &Query, response: &SearchResponse) -> Result<()> {
+    query.check(&hits_of(response)?)?;
     ensure!(response.total.is_none_or(|total| total == query.count), "wrong count for \"{}\"", query.text);
     Ok(())
 }
@@ -49,16 +72,12 @@ impl Loaded {
             Self { cluster: Cluster::start(binary, 3, &[]).await?, load_time: Duration::ZERO, memory_peak: 0 };
         let (client, clients) = (loaded.cluster.client()?, loaded.clients()?);
         create_table(&client).await?;
-        let common = workload.queries.iter().max_by_key(|query| query.count).context("there are no queries")?;
+        let common = workload.common_query()?;
 
         let started = Instant::now();
         let load = async {
             client.load(TABLE, vec![Source::file(&workload.corpus)?], |_| {}).await?;
-            let search = request(&common.text).with_mode(common.kind.mode()).with_count();
-            try_join_all(clients.iter().map(|client| client.search(search.clone())))
-                .await?
-                .iter()
-                .try_for_each(|found| check(common, found))
+            search_everywhere(&clients, common).await?.iter().try_for_each(|found| check(common, found))
         };
         loaded.watching_memory(load).await?;
         loaded.load_time = started.elapsed();
@@ -90,15 +109,7 @@ impl Loaded {
     }
 
     async fn watching_memory(&mut self, work: impl Future<Output = Result<()>>) -> Result<()> {
-        tokio::pin!(work);
-        loop {
-            for node in &self.cluster.nodes {
-                self.memory_peak = self.memory_peak.max(node.anonymous_bytes()?);
-            }
-            if let Ok(done) = tokio::time::timeout(Duration::from_millis(50), &mut work).await {
-                return done;
-            }
-        }
+        watching_memory(&self.cluster, &mut self.memory_peak, work).await
     }
 
     /// For each kind, the mean time of a linearizable search, from one client that asks the nodes in turn.

@@ -141,7 +141,8 @@ fn on_all_cores<I: Sync, O: Send>(inputs: &[I], work: impl Fn(&I) -> O + Sync) -
 }
 
 impl Workload {
-    pub fn read(corpus: &Path, queries: &Path, with_features: bool) -> Result<Self> {
+    /// Without the oracle, queries have no hits or counts.
+    pub fn read(corpus: &Path, queries: &Path, with_oracle: bool, with_features: bool) -> Result<Self> {
         let (folder, mut corpus, texts) = (TempDir::new()?, corpus.to_owned(), read_queries(queries)?);
         if corpus.extension().is_some_and(|extension| extension == "xz") {
             let mut compressed = liblzma::read::XzDecoder::new_multi_decoder(
@@ -151,11 +152,13 @@ impl Workload {
             io::copy(&mut compressed, &mut File::create(&corpus)?)?;
         }
 
-        eprintln!("asking the oracle");
+        eprintln!("{}", if with_oracle { "asking the oracle" } else { "reading the corpus" });
         let (mut oracle, mut ids, mut titles) = (Oracle::cutting_with(words), BTreeSet::new(), HashMap::new());
         for document in documents(&corpus)? {
             let (_, document) = document?;
-            oracle.put(document.id, &[document.title.as_deref(), document.body.as_deref()]);
+            if with_oracle {
+                oracle.put(document.id, &[document.title.as_deref(), document.body.as_deref()]);
+            }
             ensure!(ids.insert(document.id), "the corpus has id {} twice", document.id);
             titles.extend(document.title.map(|title| (document.id, title)));
         }
@@ -193,6 +196,12 @@ impl Workload {
             }
         }
         features
+    }
+
+    /// The query that finds the most rows or, without the oracle, the longest that takes any word.
+    pub fn common_query(&self) -> Result<&Query> {
+        let reach = |query: &&Query| (query.count, query.kind == Kind::AnyWord, query.text.len());
+        self.queries.iter().max_by_key(reach).context("there are no queries")
     }
 
     pub fn of_kind(&self, kind: Kind) -> Vec<&Query> {
