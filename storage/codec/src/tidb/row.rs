@@ -36,7 +36,7 @@ impl<'a> Numbers<'a> {
     }
 
     fn search(self, wanted: usize) -> Option<usize> {
-        let (mut low, mut high) = (0, self.count);
+        let (mut low, mut high) = (0usize, self.count);
         while low < high {
             let middle = low.midpoint(high);
             if self.at(middle) < wanted { low = middle + 1 } else { high = middle }
