@@ -12,6 +12,10 @@ impl Value {
         Self { kind: Some(Kind::Timestamp(microseconds)) }
     }
 
+    pub fn unsigned(number: u64) -> Self {
+        Self { kind: Some(Kind::Unsigned(number)) }
+    }
+
     pub fn as_text(&self) -> Option<&str> {
         match &self.kind {
             Some(Kind::Text(text)) => Some(text),
@@ -22,6 +26,13 @@ impl Value {
     pub fn as_int(&self) -> Option<i64> {
         match self.kind {
             Some(Kind::Int(number)) => Some(number),
+            _ => None,
+        }
+    }
+
+    pub fn as_unsigned(&self) -> Option<u64> {
+        match self.kind {
+            Some(Kind::Unsigned(number)) => Some(number),
             _ => None,
         }
     }
@@ -46,13 +57,20 @@ impl<T: Into<Value>> From<Option<T>> for Value {
 
 impl<T: Into<Value>> From<T> for Key {
     fn from(value: T) -> Self {
-        Self { values: vec![value.into()] }
+        Self { values: vec![value.into()], raw: Vec::new() }
     }
 }
 
 impl FromIterator<Value> for Key {
     fn from_iter<I: IntoIterator<Item = Value>>(values: I) -> Self {
-        Self { values: values.into_iter().collect() }
+        Self { values: values.into_iter().collect(), raw: Vec::new() }
+    }
+}
+
+impl Key {
+    /// A key as it is stored, which the hits and rows of some imported tables carry.
+    pub fn from_raw(raw: impl Into<Vec<u8>>) -> Self {
+        Self { values: Vec::new(), raw: raw.into() }
     }
 }
 
@@ -75,16 +93,21 @@ impl Row {
 
 impl Mutation {
     pub fn put(row: Row) -> Self {
-        Self { action: Some(Action::Put(row)), condition: None }
+        Self { action: Some(Action::Put(row)), ..Self::default() }
     }
 
     /// Changes only the columns that `row` names, in the row with its key.
     pub fn update(row: Row) -> Self {
-        Self { action: Some(Action::Update(row)), condition: None }
+        Self { action: Some(Action::Update(row)), ..Self::default() }
     }
 
     pub fn delete(key: impl Into<Key>) -> Self {
-        Self { action: Some(Action::Delete(key.into())), condition: None }
+        Self { action: Some(Action::Delete(key.into())), ..Self::default() }
+    }
+
+    /// Puts or updates the row with this [`Key::raw`].
+    pub fn at_raw_key(self, raw_key: impl Into<Vec<u8>>) -> Self {
+        Self { raw_key: raw_key.into(), ..self }
     }
 
     /// Applies only if the row has this version; 0 means only if there is no row.

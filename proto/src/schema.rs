@@ -4,7 +4,19 @@ use crate::internal::Refusal;
 use crate::v1::{Column, ColumnType, FtsFieldLayout, FullTextIndexDef, TableSchema};
 
 impl ColumnType {
-    pub const ALL: [ColumnType; 5] = [Self::Text, Self::Int, Self::Float, Self::Bool, Self::Timestamp];
+    pub const ALL: [ColumnType; 11] = [
+        Self::Text,
+        Self::Int,
+        Self::Float,
+        Self::Bool,
+        Self::Timestamp,
+        Self::Unsigned,
+        Self::Decimal,
+        Self::Date,
+        Self::Datetime,
+        Self::Time,
+        Self::Bytes,
+    ];
 
     /// The name that users write.
     pub fn name(self) -> &'static str {
@@ -15,6 +27,12 @@ impl ColumnType {
             Self::Float => "float",
             Self::Bool => "bool",
             Self::Timestamp => "timestamp",
+            Self::Unsigned => "unsigned",
+            Self::Decimal => "decimal",
+            Self::Date => "date",
+            Self::Datetime => "datetime",
+            Self::Time => "time",
+            Self::Bytes => "bytes",
         }
     }
 }
