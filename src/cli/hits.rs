@@ -4,7 +4,7 @@ use concord::api::{ColumnCounts, Explanation, Hit, SearchResponse, Snippet, Term
 use concord::json;
 use serde_json::{Map, Value as Json, json};
 
-use super::output::{cells, column_names, plain, printable, table};
+use super::output::{cells, column_names, plain, printable, raw_key_line, table};
 
 fn key_json(hit: &Hit) -> Json {
     hit.key.as_ref().map_or(Json::Null, json::from_key)
@@ -77,7 +77,7 @@ fn explanation_text(Explanation { rows, average_length, length, terms }: &Explan
     terms.iter().map(term).chain([format!("  length {length}, and {average_length:.2} on average over {rows} rows")])
 }
 
-/// A table, with each hit's snippets and explanation below it.
+/// A table, with each hit's raw key, snippets and explanation below it.
 pub fn hits_text(hits: &[Hit]) -> Option<String> {
     let first = hits.first()?;
     let names: Vec<String> =
@@ -91,6 +91,7 @@ pub fn hits_text(hits: &[Hit]) -> Option<String> {
     let mut lines = Vec::new();
     for (line, hit) in table.split('\n').zip([None].into_iter().chain(hits.iter().map(Some))) {
         lines.push(line.to_owned());
+        lines.extend(hit.and_then(|hit| raw_key_line(hit.key.as_ref())));
         lines.extend(hit.iter().flat_map(|hit| &hit.snippets).map(snippet_text));
         lines.extend(hit.iter().flat_map(|hit| &hit.explanation).flat_map(explanation_text));
     }

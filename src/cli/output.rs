@@ -4,7 +4,7 @@ use std::io::{Write, stdout};
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
-use concord::api::Row;
+use concord::api::{Key, Row};
 use concord::json;
 use serde_json::Value as Json;
 
@@ -76,6 +76,16 @@ pub fn column_names(row: &Row) -> impl Iterator<Item = String> {
 
 pub fn cells(row: &Row) -> impl Iterator<Item = String> {
     row.fields.iter().map(|field| plain(&field.value.as_ref().map_or(Json::Null, json::from_value)))
+}
+
+/// The key, if it is raw. A row's values do not show such a key.
+pub fn raw_key(key: Option<&Key>) -> Option<Json> {
+    key.filter(|key| !key.raw.is_empty()).map(json::from_key)
+}
+
+/// A line for below a table's row, where the key is not cut short.
+pub fn raw_key_line(key: Option<&Key>) -> Option<String> {
+    raw_key(key).map(|key| format!("  key: {key}"))
 }
 
 pub fn rows_text(rows: u64) -> String {

@@ -2,15 +2,17 @@
 
 use anyhow::{Context, Result, bail};
 use concord::api::{
-    DeleteWhereRequest, Field, Filter, GetRequest, Mutation, Row, ScanRequest, StoredRow, WriteOutcome,
+    DeleteWhereRequest, Field, Filter, GetRequest, Key, Mutation, Row, ScanRequest, StoredRow, WriteOutcome,
 };
 use concord::{Client, Table, json};
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
-use super::output::{Output, cells, column_names, rows_text, table};
+use super::output::{Output, cells, column_names, raw_key, raw_key_line, rows_text, table};
 use super::search::Read;
 
 const PAGE_ROWS: u64 = 1000;
+/// The member that shows a raw key in a row's JSON. No column can have this name.
+const KEY_MEMBER: &str = "@key";
 
 /// Which rows a command is about.
 #[derive(clap::Args)]
@@ -53,6 +55,12 @@ pub struct Change {
     /// Only if the row has this version; 0 means only if there is no row
     #[arg(long, value_name = "VERSION")]
     if_version: Option<u64>,
+    /// Only if this is newer than the row's version, which it then becomes
+    #[arg(long, value_name = "VERSION", conflicts_with = "if_version")]
+    source_version: Option<u64>,
+    /// The imported row with this raw key, as a search or scan shows it
+    #[arg(long, value_name = "KEY")]
+    raw_key: Option<String>,
 }
 
 #[derive(clap::Subcommand)]
@@ -64,7 +72,7 @@ pub enum Command {
     /// Print one row; exits with 1 if there is none
     Get {
         table: String,
-        /// A value or, for a key of several columns, a JSON array
+        /// A value or, for a key of several columns, a JSON array; or a raw key, as {"raw":"…"}
         #[arg(allow_hyphen_values = true)]
         key: String,
         /// With --json, print {"row":…,"version":…}
@@ -83,6 +91,9 @@ pub enum Command {
             value_name = "KEY"
         )]
         keys: Vec<String>,
+        /// Only rows older than this version; older writes to these keys are then refused
+        #[arg(long, value_name = "VERSION", conflicts_with = "Choice")]
+        source_version: Option<u64>,
         #[command(flatten)]
         choice: Choice,
     },
@@ -117,28 +128,26 @@ impl Command {
                 let parsed = json::parse_key(&Table::new(client.table(&table).await?), &key)?;
                 let found =
                     client.get_with(GetRequest { table: table.clone(), key: Some(parsed), read: read.into() }).await?;
-                let StoredRow { row, version, .. } =
+                let StoredRow { key, row, version } =
                     found.with_context(|| format!("table `{table}` has no row with key {key}"))?;
                 let row = row.unwrap_or_default();
-                let object = if with_version {
-                    json!({ "row": json::from_row(&row), "version": version })
-                } else {
-                    json::from_row(&row)
-                };
+                let object = row_json(&row, key.as_ref());
+                let object = if with_version { json!({ "row": object, "version": version }) } else { object };
                 let lines = column_names(&row).zip(cells(&row)).map(|(name, cell)| format!("{name}: {cell}\n"));
-                output.print(object, || format!("{}(version {version})", lines.collect::<String>()))
+                let key = raw_key(key.as_ref()).map_or(String::new(), |key| format!(", key {key}"));
+                output.print(object, || format!("{}(version {version}{key})", lines.collect::<String>()))
             }
-            Self::Delete { table, keys, choice } if keys.is_empty() => {
+            Self::Delete { table, keys, choice, .. } if keys.is_empty() => {
                 let ScanRequest { filter, within, .. } = choice.scan(client, &table).await?;
                 let deleted = client.delete_where(DeleteWhereRequest { table, filter, within }).await?;
                 output.print(json!({ "deleted": deleted }), || format!("deleted {}", rows_text(deleted)))
             }
-            Self::Delete { table, keys, .. } => {
+            Self::Delete { table, keys, source_version, .. } => {
                 let schema = Table::new(client.table(&table).await?);
-                let deletes = keys
-                    .iter()
-                    .map(|key| json::parse_key(&schema, key).map(Mutation::delete))
-                    .collect::<Result<_, _>>()?;
+                let delete =
+                    |key: Key| source_version.into_iter().fold(Mutation::delete(key), Mutation::source_version);
+                let deletes =
+                    keys.iter().map(|key| json::parse_key(&schema, key).map(delete)).collect::<Result<_, _>>()?;
                 let deleted = client
                     .write(&table, deletes)
                     .await?
@@ -168,9 +177,11 @@ impl Command {
 
 impl Change {
     async fn run(self, client: &Client, output: Output, action: fn(Row) -> Mutation) -> Result<()> {
-        let mutation = action(json::parse_row(self.row.as_bytes())?);
-        let result =
-            client.mutate(&self.table, self.if_version.into_iter().fold(mutation, Mutation::if_version)).await?;
+        let raw_key = self.raw_key.as_deref().map(json::parse_raw_key).transpose()?;
+        let mutation = action(json::parse_row(self.row.as_bytes())?).at_raw_key(raw_key.unwrap_or_default());
+        let mutation = self.if_version.into_iter().fold(mutation, Mutation::if_version);
+        let mutation = self.source_version.into_iter().fold(mutation, Mutation::source_version);
+        let result = client.mutate(&self.table, mutation).await?;
         match (result.outcome(), result.version) {
             (WriteOutcome::ConditionFailed | WriteOutcome::Absent, 0) => {
                 bail!("nothing was written: there is no such row")
@@ -179,6 +190,23 @@ impl Change {
             (_, version) => output.print(json!({ "version": version }), || format!("written, at version {version}")),
         }
     }
+}
+
+fn row_json(row: &Row, key: Option<&Key>) -> Json {
+    let mut object = json::from_row(row);
+    if let Some(key) = raw_key(key) {
+        object[KEY_MEMBER] = key;
+    }
+    object
+}
+
+/// A table, with each raw key below its row.
+fn page_text(schema: &Table, rows: &[StoredRow]) -> String {
+    let header = schema.columns.iter().map(|column| &column.name);
+    let text = table(header, rows.iter().map(|stored| stored.row.iter().flat_map(cells).collect()));
+    let mut keys = [None].into_iter().chain(rows.iter().map(|stored| raw_key_line(stored.key.as_ref())));
+    let lines = text.split('\n').flat_map(|line| [Some(line.to_owned()), keys.next().flatten()]);
+    lines.flatten().collect::<Vec<_>>().join("\n")
 }
 
 async fn scan(
@@ -191,12 +219,12 @@ async fn scan(
     loop {
         let page = client.scan(ScanRequest { limit: Some(remaining.min(PAGE_ROWS) as u32), ..request.clone() }).await?;
         remaining -= page.rows.len() as u64;
-        let rows = page.rows.iter().filter_map(|stored| stored.row.as_ref());
         if output.json {
-            rows.into_iter().try_for_each(|row| output.print(json::from_row(row), String::new))?;
+            let mut rows =
+                page.rows.iter().filter_map(|stored| Some(row_json(stored.row.as_ref()?, stored.key.as_ref())));
+            rows.try_for_each(|row| output.print(row, String::new))?;
         } else if !page.rows.is_empty() || page.next.is_none() {
-            let header = schema.columns.iter().map(|column| &column.name);
-            output.print(json!(null), || table(header, rows.map(|row| cells(row).collect())))?;
+            output.print(json!(null), || page_text(schema, &page.rows))?;
         }
         request.start = page.next;
         if remaining == 0 || request.start.is_none() {

@@ -14,7 +14,7 @@ use super::output::{Output, list, size, table};
 
 #[derive(clap::Subcommand)]
 pub enum TableCommand {
-    /// Create a table. Types are text, int, float, bool and timestamp
+    /// Create a table. Types are text, int, unsigned, float, decimal, bool, timestamp, date, datetime, time and bytes
     Create {
         table: String,
         /// The primary key, of int or text columns

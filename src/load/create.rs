@@ -134,7 +134,7 @@ impl Survey {
                 (Kind::Int(_), ColumnType::Int | ColumnType::Text) => true,
                 (kind, _) => matches!(
                     (kind, column_type),
-                    (Kind::Float(_), ColumnType::Float) | (Kind::Bool(_), ColumnType::Bool)
+                    (Kind::Float(_) | Kind::Unsigned(_), ColumnType::Float) | (Kind::Bool(_), ColumnType::Bool)
                 ),
             });
             match kind {

@@ -1,7 +1,9 @@
 //! Reading a file's text as a column's type. A spelling with one meaning is taken, and one with
 //! two is refused, with the option that settles it.
 
-use concord_codec::{Table, timestamp};
+use std::str::FromStr;
+
+use concord_codec::{Table, temporal, timestamp};
 use concord_proto::v1::value::Kind;
 use concord_proto::v1::{ColumnType, Row, Value};
 use jiff::Timestamp;
@@ -69,6 +71,7 @@ impl Spelling {
             let column_type = table.column(&field.column).map_err(hint)?.r#type();
             match (column_type, field.value.as_ref().and_then(|value| value.kind.as_ref())) {
                 (ColumnType::Text, Some(Kind::Int(number))) => field.value = Some(number.to_string().into()),
+                (ColumnType::Text, Some(Kind::Unsigned(number))) => field.value = Some(number.to_string().into()),
                 (ColumnType::Text, _) => {}
                 (_, Some(Kind::Text(text))) => {
                     let refuse =
@@ -87,7 +90,9 @@ impl Spelling {
         let text = text.trim();
         Ok(match column_type {
             _ if text.is_empty() => Some(Value::NULL),
-            ColumnType::Int => self.number(text)?.and_then(|plain| whole(&plain)).map(Value::from),
+            ColumnType::Int => self.number(text)?.and_then(|plain| whole::<i64>(&plain)).map(Value::from),
+            ColumnType::Unsigned => self.number(text)?.and_then(|plain| whole(&plain)).map(Value::unsigned),
+            ColumnType::Decimal => self.number(text)?.map(Value::from),
             ColumnType::Float => self.number(text)?.and_then(|plain| fraction(&plain)).map(Value::from),
             ColumnType::Bool => match &text.to_ascii_lowercase()[..] {
                 "true" | "t" | "yes" | "y" | "1" => Some(true.into()),
@@ -95,6 +100,8 @@ impl Spelling {
                 _ => None,
             },
             ColumnType::Timestamp => self.time(text)?.map(Value::timestamp),
+            ColumnType::Date | ColumnType::Datetime => self.without_zone(text)?.map(Value::from),
+            ColumnType::Time | ColumnType::Bytes => Some(text.into()),
             ColumnType::Text | ColumnType::Unspecified => None,
         })
     }
@@ -110,6 +117,17 @@ impl Spelling {
                 (point, comma) => Ok(point.or(comma)),
             },
         }
+    }
+
+    /// A date, with its time if it has one, as a table takes it.
+    fn without_zone(&self, text: &str) -> Reading<String> {
+        let found = match self.date_format.as_ref().and_then(|format| BrokenDownTime::parse(format, text).ok()) {
+            Some(given) if given.offset().is_some() => return Err("has a UTC offset, and the column has no time zone"),
+            Some(given) => given.to_date().ok().map(|date| (date, given.hour().and(given.to_time().ok()))),
+            None if temporal::parse_datetime(text).is_some() => return Ok(Some(text.to_owned())),
+            None => civil(text)?,
+        };
+        Ok(found.map(|(date, time)| time.map_or_else(|| date.to_string(), |time| format!("{date} {time}"))))
     }
 
     /// In microseconds. A date alone is its midnight, by default in UTC.
@@ -149,7 +167,7 @@ fn ungrouped(text: &str, decimal_sign: char) -> Option<String> {
 }
 
 /// `1.000` may be a thousand, and a spreadsheet's `1.23E+17` has lost its digits.
-fn whole(plain: &str) -> Option<i64> {
+fn whole<T: FromStr>(plain: &str) -> Option<T> {
     let (digits, decimals) = plain.split_once('.').unwrap_or((plain, ""));
     digits.parse().ok().filter(|_| decimals.len() != 3 && decimals.bytes().all(|digit| digit == b'0'))
 }

@@ -5,11 +5,13 @@ use concord_proto::v1::Value;
 use concord_proto::v1::value::Kind;
 use prost::encoding::{decode_varint, encode_varint};
 
-use crate::Corrupt;
+use crate::{Corrupt, decimal, temporal};
 
 const ROW_FORMAT: u8 = 1;
 /// The bytes before a stored row's cells.
 pub const HEADER_BYTES: usize = 9;
+/// No column has this id. Its cells are the store's own, and whatever reads values passes over them.
+pub const HIDDEN_COL_ID: i64 = 0;
 
 const TYPE_BITS: u32 = 4;
 const TEXT: u64 = 0;
@@ -18,17 +20,31 @@ const FLOAT: u64 = 2;
 const FALSE: u64 = 3;
 const TRUE: u64 = 4;
 const TIMESTAMP: u64 = 5;
+const UNSIGNED: u64 = 6;
+const DECIMAL: u64 = 7;
+const DATE: u64 = 8;
+const DATETIME: u64 = 9;
+const TIME: u64 = 10;
 
 const DAMAGED: Corrupt = Corrupt("row");
 
 /// A value that borrows its text.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cell<'a> {
+    /// Also bytes, as `0x` and lower-case hex, which sorts as they do.
     Text(&'a str),
     Int(i64),
     Float(f64),
     Bool(bool),
     Timestamp(i64),
+    Unsigned(u64),
+    /// In its ordered form.
+    Decimal(&'a str),
+    /// Packed as in [`temporal`].
+    Date(u64),
+    Datetime(u64),
+    /// In microseconds.
+    Time(i64),
 }
 
 impl From<Cell<'_>> for Value {
@@ -39,6 +55,11 @@ impl From<Cell<'_>> for Value {
             Cell::Float(number) => Kind::Float(number),
             Cell::Bool(truth) => Kind::Bool(truth),
             Cell::Timestamp(microseconds) => Kind::Timestamp(microseconds),
+            Cell::Unsigned(number) => Kind::Unsigned(number),
+            Cell::Decimal(ordered) => Kind::Text(decimal::format(ordered)),
+            Cell::Date(packed) => Kind::Text(temporal::format_date(packed)),
+            Cell::Datetime(packed) => Kind::Text(temporal::format_datetime(packed)),
+            Cell::Time(microseconds) => Kind::Text(temporal::format_time(microseconds)),
         };
         Value { kind: Some(kind) }
     }
@@ -48,8 +69,8 @@ impl From<Cell<'_>> for Value {
 pub fn push(cells: &mut Vec<u8>, col_id: i64, cell: Cell<'_>) {
     let mut tag = |cell_type: u64| encode_varint((col_id as u64) << TYPE_BITS | cell_type, cells);
     match cell {
-        Cell::Text(text) => {
-            tag(TEXT);
+        Cell::Text(text) | Cell::Decimal(text) => {
+            tag(if matches!(cell, Cell::Text(_)) { TEXT } else { DECIMAL });
             encode_varint(text.len() as u64, cells);
             cells.extend(text.as_bytes());
         }
@@ -66,6 +87,22 @@ pub fn push(cells: &mut Vec<u8>, col_id: i64, cell: Cell<'_>) {
             tag(TIMESTAMP);
             encode_varint(microseconds as u64, cells);
         }
+        Cell::Unsigned(number) => {
+            tag(UNSIGNED);
+            encode_varint(number, cells);
+        }
+        Cell::Date(packed) => {
+            tag(DATE);
+            encode_varint(packed, cells);
+        }
+        Cell::Datetime(packed) => {
+            tag(DATETIME);
+            encode_varint(packed, cells);
+        }
+        Cell::Time(microseconds) => {
+            tag(TIME);
+            encode_varint(microseconds as u64, cells);
+        }
     }
 }
 
@@ -75,10 +112,11 @@ pub fn for_each<'a>(mut cells: &'a [u8], mut visit: impl FnMut(i64, Cell<'a>)) -
     while !cells.is_empty() {
         let tag = varint(&mut cells)?;
         let cell = match tag & ((1 << TYPE_BITS) - 1) {
-            TEXT => {
+            cell_type @ (TEXT | DECIMAL) => {
                 let length = varint(&mut cells)? as usize;
                 let text = cells.split_off(..length).ok_or(DAMAGED)?;
-                Cell::Text(simdutf8::basic::from_utf8(text).map_err(|_| DAMAGED)?)
+                let text = simdutf8::basic::from_utf8(text).map_err(|_| DAMAGED)?;
+                if cell_type == TEXT { Cell::Text(text) } else { Cell::Decimal(text) }
             }
             INT => Cell::Int(varint(&mut cells)? as i64),
             FLOAT => {
@@ -89,6 +127,10 @@ pub fn for_each<'a>(mut cells: &'a [u8], mut visit: impl FnMut(i64, Cell<'a>)) -
             FALSE => Cell::Bool(false),
             TRUE => Cell::Bool(true),
             TIMESTAMP => Cell::Timestamp(varint(&mut cells)? as i64),
+            UNSIGNED => Cell::Unsigned(varint(&mut cells)?),
+            DATE => Cell::Date(varint(&mut cells)?),
+            DATETIME => Cell::Datetime(varint(&mut cells)?),
+            TIME => Cell::Time(varint(&mut cells)? as i64),
             _ => return Err(DAMAGED),
         };
         visit((tag >> TYPE_BITS) as i64, cell);

@@ -1,4 +1,5 @@
 //! Rows and keys as JSON. A row is an object; a key is a value or, with several columns, an array.
+//! A raw key is `{"raw":"<hex>"}`.
 
 use std::fmt;
 
@@ -42,6 +43,7 @@ fn invalid(error: serde_json::Error) -> RowError {
 pub fn parse_bare(column: &Column, text: &str) -> Value {
     let typed = match column.r#type() {
         ColumnType::Int => text.parse::<i64>().ok().map(Value::from),
+        ColumnType::Unsigned => text.parse().ok().map(Value::unsigned),
         ColumnType::Float => text.parse().ok().filter(|number: &f64| number.is_finite()).map(Value::from),
         ColumnType::Bool => text.to_ascii_lowercase().parse::<bool>().ok().map(Value::from),
         _ => None,
@@ -49,8 +51,24 @@ pub fn parse_bare(column: &Column, text: &str) -> Value {
     typed.unwrap_or_else(|| text.into())
 }
 
-/// Reads a key, or its leading columns: one bare value, or for several a JSON array.
+/// Reads a raw key as [`from_key`] writes it, or its bare hex.
+pub fn parse_raw_key(text: &str) -> Result<Vec<u8>, RowError> {
+    let digits = raw_member(text).unwrap_or_else(|| text.to_owned());
+    let raw = hex::decode(digits).ok().filter(|raw| !raw.is_empty());
+    raw.ok_or_else(|| RowError::Json(format!("a raw key is pairs of hex digits, not `{text:.80}`")))
+}
+
+fn raw_member(text: &str) -> Option<String> {
+    let members: serde_json::Map<String, Json> = serde_json::from_str(text).ok()?;
+    Some(members.get("raw").filter(|_| members.len() == 1)?.as_str()?.to_owned())
+}
+
+/// Reads a key, or its leading columns: one bare value, or for several a JSON array. An imported
+/// table also takes a raw key; in any other, such text may be a key's value.
 pub fn parse_key(table: &Table, text: &str) -> Result<Key, RowError> {
+    if table.origin.is_some() && raw_member(text).is_some() {
+        return parse_raw_key(text).map(Key::from_raw);
+    }
     if let Some(first) = table.key_columns().next()
         && (table.key_columns().len() == 1 || !text.starts_with('['))
     {
@@ -71,6 +89,7 @@ pub fn from_value(value: &Value) -> Json {
         None => Json::Null,
         Some(Kind::Text(text)) => text.as_str().into(),
         Some(Kind::Int(number)) => (*number).into(),
+        Some(Kind::Unsigned(number)) => (*number).into(),
         Some(Kind::Float(number)) => (*number).into(),
         Some(Kind::Bool(truth)) => (*truth).into(),
         Some(Kind::Timestamp(microseconds)) => {
@@ -86,6 +105,7 @@ pub fn from_row(row: &Row) -> Json {
 
 pub fn from_key(key: &Key) -> Json {
     match &key.values[..] {
+        _ if !key.raw.is_empty() => serde_json::json!({ "raw": hex::encode(&key.raw) }),
         [only] => from_value(only),
         several => several.iter().map(from_value).collect(),
     }
@@ -99,6 +119,7 @@ pub(crate) fn describe(value: &Value) -> String {
             format!("the text {start:?}{}", if start.len() < text.len() { "…" } else { "" })
         }
         Some(Kind::Int(number)) => format!("the number {number}"),
+        Some(Kind::Unsigned(number)) => format!("the number {number}"),
         Some(Kind::Float(number)) => format!("the number {number:?}"),
         _ => from_value(value).to_string(),
     }
@@ -109,7 +130,10 @@ fn scalar(json: Json) -> Result<Value, &'static str> {
         Json::Null => Ok(Value::NULL),
         Json::Bool(truth) => Ok(truth.into()),
         Json::String(text) => Ok(text.into()),
-        Json::Number(number) => Ok(number.as_i64().map_or_else(|| number.as_f64().into(), Value::from)),
+        Json::Number(number) => {
+            let whole = number.as_i64().map(Value::from).or_else(|| number.as_u64().map(Value::unsigned));
+            Ok(whole.unwrap_or_else(|| number.as_f64().into()))
+        }
         Json::Array(_) => Err("an array"),
         Json::Object(_) => Err("an object"),
     }

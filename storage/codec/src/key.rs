@@ -1,6 +1,7 @@
 //! Row keys, in TiDB's encoding: `[keyspace]t[table id]_r[handle]` or, with sharding columns,
 //! `[keyspace]t[table id]_i[index id][sharding columns][handle]`. Keys sort bytewise as their
 //! values do. After `_r`, a single integer is its eight bytes; anything else is a row of datums.
+//! The keys of imported tables have more kinds of datum, which `tidb::identity` writes.
 
 use concord_proto::v1::Value;
 
@@ -12,7 +13,7 @@ pub const NATIVE_KEYSPACE: &[u8] = b"c";
 const SHARDING_INDEX_ID: i64 = 1;
 const SIGN_BIT: u64 = 1 << 63;
 const BYTES_FLAG: u8 = 1;
-const INT_FLAG: u8 = 3;
+pub(crate) const INT_FLAG: u8 = 3;
 const GROUP_BYTES: usize = 8;
 
 /// A half-open range of keys.
@@ -95,9 +96,9 @@ pub(crate) fn push_int_datum(key: &mut Vec<u8>, number: i64) {
 }
 
 /// Groups of eight bytes, each followed by a marker that says how many of them are padding.
-pub(crate) fn push_text_datum(key: &mut Vec<u8>, text: &str) {
+pub(crate) fn push_bytes_datum(key: &mut Vec<u8>, bytes: &[u8]) {
     key.push(BYTES_FLAG);
-    let (groups, rest) = text.as_bytes().as_chunks::<GROUP_BYTES>();
+    let (groups, rest) = bytes.as_chunks::<GROUP_BYTES>();
     for group in groups {
         key.extend(group);
         key.push(u8::MAX);

@@ -5,6 +5,7 @@
 //! so adding or dropping a column rewrites no row.
 
 pub mod cells;
+mod decimal;
 mod error;
 pub mod filter;
 pub mod json;
@@ -12,7 +13,10 @@ pub mod key;
 pub mod ordered;
 mod syntax;
 mod table;
+pub mod temporal;
+pub mod tidb;
 pub mod timestamp;
+mod typed;
 pub mod version;
 
 pub use error::{Corrupt, RowError};

@@ -2,14 +2,12 @@
 
 use std::ops::Deref;
 
-use concord_proto::v1::value::Kind;
 use concord_proto::v1::{Column, ColumnType, Field, Key, Row, TableSchema, Value};
 
 use crate::cells::{self, Cell};
-use crate::{Corrupt, KEY_BYTES_MAX, KeyRange, ROW_BYTES_MAX, RowError, json, key, timestamp};
-
-/// The largest size up to which a float holds every integer.
-const FLOAT_EXACT_MAX: u64 = 1 << f64::MANTISSA_DIGITS;
+use crate::tidb::identity::Identity;
+use crate::typed::{Given, Typed, cell_of, coerce};
+use crate::{Corrupt, KEY_BYTES_MAX, KeyRange, ROW_BYTES_MAX, RowError, key};
 
 /// A schema, ready to encode and decode rows.
 #[derive(Debug)]
@@ -19,6 +17,8 @@ pub struct Table {
     prefix: Vec<u8>,
     /// Positions in `schema.columns`, in key order.
     key_columns: Vec<usize>,
+    /// Of an imported table.
+    identity: Option<Identity>,
 }
 
 /// A row that fits its table.
@@ -41,7 +41,8 @@ impl Table {
         let position = |col_id: &i64| schema.columns.iter().position(|column| column.col_id == *col_id);
         let key_columns = schema.identity_col_ids().iter().filter_map(position).collect();
         let range = KeyRange::of_table(key::NATIVE_KEYSPACE, schema.table_id);
-        Self { prefix: key::row_prefix(&range, !schema.shard_col_ids.is_empty()), range, key_columns, schema }
+        let prefix = key::row_prefix(&range, !schema.shard_col_ids.is_empty());
+        Self { prefix, range, key_columns, identity: Identity::of(&schema), schema }
     }
 
     /// The keys that the table's rows can have.
@@ -54,35 +55,54 @@ impl Table {
     }
 
     pub fn encode_row(&self, row: &Row) -> Result<EncodedRow, RowError> {
-        // The outer option says that the row names the column, and the inner that it is not NULL.
-        let mut given: Vec<Option<Option<Cell>>> = vec![None; self.columns.len()];
-        let mut text_bytes = 0;
+        self.encode_row_at(row, &[])
+    }
+
+    /// Encodes a row under a [`Key::raw`] or, if that is empty, under the key that its values give.
+    pub fn encode_row_at(&self, row: &Row, raw_key: &[u8]) -> Result<EncodedRow, RowError> {
+        let mut given: Vec<Given> = vec![None; self.columns.len()];
         for field in &row.fields {
             let column = self.column(&field.column)?;
             let position = self.columns.partition_point(|other| other.col_id < column.col_id);
-            let cell = coerce(column, field.value.as_ref().unwrap_or(&Value::NULL))?;
-            if let Some(Cell::Text(text)) = cell {
-                text_bytes += text.len();
-            }
-            if given[position].replace(cell).is_some() {
+            let typed = coerce(column, field.value.as_ref().unwrap_or(&Value::NULL))?;
+            if given[position].replace(typed).is_some() {
                 return Err(RowError::RepeatedColumn(column.name.clone()));
             }
         }
-        let key = self.encode_handle(self.key_columns.iter().map(|&position| Ok(given[position].flatten())))?;
-        let mut encoded = Vec::with_capacity(text_bytes + 12 * row.fields.len());
-        for (column, cell) in self.columns.iter().zip(given) {
-            if let Some(cell) = cell.flatten() {
-                cells::push(&mut encoded, column.col_id, cell);
+        let key = match &self.identity {
+            _ if raw_key.is_empty() => self.key_of(&given)?,
+            Some(identity) => {
+                identity.check_raw(raw_key, |place| cell_of(&given[self.key_columns[place]]))?;
+                self.key_from_raw(raw_key)?
             }
-        }
-        if encoded.len() > ROW_BYTES_MAX {
-            return Err(RowError::RowTooLarge(encoded.len()));
-        }
-        Ok(EncodedRow { key, cells: encoded })
+            None => {
+                let key = self.key_of(&given)?;
+                key[self.prefix.len()..].eq(raw_key).then_some(key).ok_or(RowError::BadRawKey)?
+            }
+        };
+        Ok(EncodedRow { key, cells: self.cells_of(&given)? })
+    }
+
+    /// `given` has an item for each column.
+    pub(crate) fn key_of(&self, given: &[Given<'_>]) -> Result<Vec<u8>, RowError> {
+        self.encode_handle(self.key_columns.len(), |place| cell_of(&given[self.key_columns[place]]))
+    }
+
+    /// `given` has an item for each column.
+    pub(crate) fn cells_of(&self, given: &[Given<'_>]) -> Result<Vec<u8>, RowError> {
+        let cells = || self.columns.iter().zip(given).filter_map(|(column, given)| Some((column, cell_of(given)??)));
+        let room = cells().map(|(_, cell)| 12 + if let Cell::Text(text) = cell { text.len() } else { 0 }).sum();
+        let mut encoded = Vec::with_capacity(room);
+        cells().for_each(|(column, cell)| cells::push(&mut encoded, column.col_id, cell));
+        if encoded.len() > ROW_BYTES_MAX { Err(RowError::RowTooLarge(encoded.len())) } else { Ok(encoded) }
+    }
+
+    pub(crate) fn key_from_raw(&self, raw: &[u8]) -> Result<Vec<u8>, RowError> {
+        self.bounded([&self.prefix[..], raw].concat())
     }
 
     pub fn encode_key(&self, key: &Key) -> Result<Vec<u8>, RowError> {
-        if key.values.len() < self.key_columns.len() {
+        if key.raw.is_empty() && key.values.len() < self.key_columns.len() {
             return Err(self.wrong_key_length(key));
         }
         self.encode_key_prefix(key)
@@ -90,10 +110,14 @@ impl Table {
 
     /// Encodes the leading key columns. The result sorts before every key that starts with them.
     pub fn encode_key_prefix(&self, key: &Key) -> Result<Vec<u8>, RowError> {
-        if key.values.len() > self.key_columns.len() {
+        if !key.raw.is_empty() {
+            return self.key_from_raw(&key.raw);
+        } else if key.values.len() > self.key_columns.len() {
             return Err(self.wrong_key_length(key));
         }
-        self.encode_handle(self.key_columns().zip(&key.values).map(|(column, value)| coerce(column, value)))
+        let values = self.key_columns().zip(&key.values).map(|(column, value)| coerce(column, value));
+        let values = values.collect::<Result<Vec<_>, _>>()?;
+        self.encode_handle(values.len(), |place| Some(values[place].as_ref().map(Typed::cell)))
     }
 
     /// The keys of the rows with these values of the leading sharding columns.
@@ -109,12 +133,21 @@ impl Table {
         if prefix.values.len() != fields.len() {
             return Err(RowError::Within(if names.is_empty() { "none".to_owned() } else { names.join(", ") }));
         }
+        if let Some(identity) = &self.identity {
+            identity.check_within(fields.len())?;
+        }
         self.encode_key_prefix(&prefix).map(KeyRange::of_prefix)
     }
 
-    /// Reads a key, or the leading columns that [`Self::encode_key_prefix`] was given.
+    /// Reads a key, or the leading columns that [`Self::encode_key_prefix`] was given. It is raw
+    /// if it has no values that lead back to it.
     pub fn decode_key(&self, key: &[u8]) -> Result<Key, Corrupt> {
         let mut handle = key.strip_prefix(&self.prefix[..]).ok_or(Corrupt("key"))?;
+        if let Some(identity) = &self.identity {
+            let values =
+                identity.decode(handle).filter(|values| self.encode_key_prefix(values).is_ok_and(|again| again == key));
+            return Ok(values.unwrap_or_else(|| Key::from_raw(handle)));
+        }
         let take = if self.has_int_handle() { key::take_int_handle } else { key::take_datum };
         self.key_columns.iter().map_while(|_| (!handle.is_empty()).then(|| take(&mut handle))).collect()
     }
@@ -138,7 +171,7 @@ impl Table {
         Ok(Row { fields: col_ids.iter().filter_map(|&col_id| self.position(col_id)).map(field).collect() })
     }
 
-    fn position(&self, col_id: i64) -> Option<usize> {
+    pub(crate) fn position(&self, col_id: i64) -> Option<usize> {
         self.columns.binary_search_by_key(&col_id, |column| column.col_id).ok()
     }
 
@@ -147,20 +180,30 @@ impl Table {
             && matches!(self.key_columns[..], [only] if self.columns[only].r#type() == ColumnType::Int)
     }
 
+    /// Encodes the first `count` key columns. `value` gives each by its place in the key, as [`cell_of`] does.
     fn encode_handle<'a>(
         &self,
-        values: impl Iterator<Item = Result<Option<Cell<'a>>, RowError>>,
+        count: usize,
+        value: impl Fn(usize) -> Option<Option<Cell<'a>>>,
     ) -> Result<Vec<u8>, RowError> {
         let mut encoded = Vec::with_capacity(self.prefix.len() + 16);
         encoded.extend(&self.prefix);
-        for (column, value) in self.key_columns().zip(values) {
-            match value? {
+        if let Some(identity) = &self.identity {
+            identity.encode(&mut encoded, count, value)?;
+            return self.bounded(encoded);
+        }
+        for (place, column) in self.key_columns().take(count).enumerate() {
+            match value(place).flatten() {
                 Some(Cell::Int(number)) if self.has_int_handle() => key::push_int_handle(&mut encoded, number),
                 Some(Cell::Int(number)) => key::push_int_datum(&mut encoded, number),
-                Some(Cell::Text(text)) => key::push_text_datum(&mut encoded, text),
+                Some(Cell::Text(text)) => key::push_bytes_datum(&mut encoded, text.as_bytes()),
                 _ => return Err(RowError::MissingKey(column.name.clone())),
             }
         }
+        self.bounded(encoded)
+    }
+
+    fn bounded(&self, encoded: Vec<u8>) -> Result<Vec<u8>, RowError> {
         match encoded.len() - self.prefix.len() {
             bytes if bytes > KEY_BYTES_MAX => Err(RowError::KeyTooLarge(bytes)),
             _ => Ok(encoded),
@@ -170,36 +213,4 @@ impl Table {
     fn wrong_key_length(&self, key: &Key) -> RowError {
         RowError::KeyLength { columns: self.column_names(&self.identity_col_ids()).join(", "), given: key.values.len() }
     }
-}
-
-/// The value as the column's type, where that loses nothing and guesses nothing.
-pub(crate) fn coerce<'a>(column: &Column, value: &'a Value) -> Result<Option<Cell<'a>>, RowError> {
-    let Some(kind) = &value.kind else { return Ok(None) };
-    let cell = match (column.r#type(), kind) {
-        (ColumnType::Text, Kind::Text(text)) => Cell::Text(text),
-        (ColumnType::Int, &Kind::Int(number)) => Cell::Int(number),
-        // Programs that hold every number as a float write 1999 as 1999.0.
-        (ColumnType::Int, &Kind::Float(number)) if number.fract() == 0.0 && number.abs() < FLOAT_EXACT_MAX as f64 => {
-            Cell::Int(number as i64)
-        }
-        (ColumnType::Float, &Kind::Float(number)) if number.is_finite() => Cell::Float(number),
-        (ColumnType::Float, &Kind::Int(number)) if number.unsigned_abs() <= FLOAT_EXACT_MAX => {
-            Cell::Float(number as f64)
-        }
-        (ColumnType::Bool, &Kind::Bool(truth)) => Cell::Bool(truth),
-        (ColumnType::Timestamp, kind) => {
-            let microseconds = match kind {
-                Kind::Timestamp(microseconds) => timestamp::format(*microseconds).map(|_| *microseconds),
-                Kind::Text(text) => timestamp::parse(text),
-                _ => None,
-            };
-            let bad = || RowError::BadTimestamp { column: column.name.clone(), found: json::describe(value) };
-            Cell::Timestamp(microseconds.ok_or_else(bad)?)
-        }
-        (expected, _) => {
-            let (column, found) = (column.name.clone(), json::describe(value));
-            return Err(RowError::WrongType { column, expected: expected.name(), found });
-        }
-    };
-    Ok(Some(cell))
 }

@@ -39,6 +39,9 @@ impl Fingerprint {
         self.rows += 1;
         self.add(key_hash, 1, 1);
         cells::for_each(row, |col_id, cell| {
+            if col_id == cells::HIDDEN_COL_ID {
+                return;
+            }
             self.add(key_hash, hash(stored_form(&Ordered::from(cell)), !col_id as usize), 1);
             if let (Some(position), Cell::Text(text)) = (meta.position(col_id), cell) {
                 // No token is empty, so the empty one stands for the column's length.

@@ -8,7 +8,7 @@ use concord_proto::v1::filter::Kind;
 use concord_proto::v1::{Column, Filter, Operator, Value};
 
 use crate::ordered::{Ordered, successor};
-use crate::table::coerce;
+use crate::typed::coerce;
 use crate::{Corrupt, RowError, SyntaxError, Table, cells};
 
 const DEPTH_MAX: usize = 32;
@@ -96,8 +96,8 @@ impl Binder<'_> {
     fn ordered(&mut self, column: &Column, value: &Value) -> Result<Vec<u8>, FilterError> {
         self.values += 1;
         at_most("values", self.values, VALUES_MAX)?;
-        let cell = coerce(column, value)?.ok_or_else(|| FilterError::Null(column.name.clone()))?;
-        Ok(Ordered::from(cell).bytes().to_vec())
+        let typed = coerce(column, value)?.ok_or_else(|| FilterError::Null(column.name.clone()))?;
+        Ok(Ordered::from(typed.cell()).bytes().to_vec())
     }
 }
 

@@ -8,7 +8,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use concord_codec::cells::Cell;
+use concord_codec::cells::{Cell, HIDDEN_COL_ID};
 use concord_codec::ordered::Ordered;
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -34,6 +34,9 @@ pub(super) struct ValuesWriter {
 
 impl ValuesWriter {
     pub fn push(&mut self, doc: u32, col_id: i64, cell: Cell) {
+        if col_id == HIDDEN_COL_ID {
+            return;
+        }
         let name = self.names.entry(col_id).or_insert_with(|| col_id.to_string());
         match Ordered::from(cell) {
             Ordered::Text(text) if text.len() > TEXT_BYTES_MAX => self.columns.record_bytes(doc, name, LONG_TEXT),
