@@ -1,10 +1,11 @@
 //! Generates the messages and services. protox parses the files, so the build needs no `protoc`.
 
-const FILES: [&str; 10] = [
+const FILES: [&str; 11] = [
     "concord/v1/schema.proto",
     "concord/v1/rows.proto",
     "concord/v1/search.proto",
     "concord/v1/admin.proto",
+    "concord/v1/imports.proto",
     "concord/internal/raft.proto",
     "concord/internal/shard.proto",
     "concord/internal/file.proto",

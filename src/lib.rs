@@ -32,6 +32,7 @@ mod client;
 mod deadline;
 mod error;
 mod export;
+pub mod import;
 mod load;
 mod member;
 mod node;

@@ -1,6 +1,7 @@
 //! This node's replica of one group: proposing to it, and reading and changing its membership.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -98,6 +99,8 @@ pub struct Group {
     pub(crate) applied: watch::Receiver<u64>,
     pub(crate) rounds: Rounds,
     pub(crate) removed: CancellationToken,
+    /// The log is to be purged up to this index, however short it is.
+    pub(crate) unwanted: AtomicU64,
 }
 
 impl Group {

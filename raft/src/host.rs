@@ -6,8 +6,10 @@ use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use bytes::Bytes;
 use concord_proto::internal::Recipient;
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use openraft::storage::RaftLogStorage;
 use openraft::{Config, SnapshotPolicy};
 use parking_lot::{Mutex, RwLock};
@@ -40,7 +42,16 @@ pub trait Machines: Send + Sync + 'static {
 
     /// Whether another group on this node may yet make this one, which saves a snapshot.
     fn expects_split(&self, group: u64) -> bool;
+
+    /// If a command has a part that travels beside the log, the work that gets it from the leader's
+    /// node and syncs it. The entry is appended only after that.
+    fn fetch_payload(&self, _group: u64, _command: &Bytes, _leader: u64) -> Option<PayloadFetch> {
+        None
+    }
 }
+
+/// Ends in a guard, which is kept until [`Group::last_log_index`] counts the entry.
+pub type PayloadFetch = BoxFuture<'static, io::Result<Box<dyn Send>>>;
 
 #[derive(Clone, Debug)]
 pub struct HostSettings {
@@ -79,7 +90,7 @@ fn raft_config() -> Config {
 pub struct Host {
     peers: Arc<Peers>,
     database: Arc<LogDatabase>,
-    machines: Arc<dyn Machines>,
+    pub(crate) machines: Arc<dyn Machines>,
     config: Arc<Config>,
     groups: RwLock<HashMap<u64, Arc<Group>>>,
     /// Held while a group starts, so that none starts twice.
@@ -261,6 +272,7 @@ impl Host {
             applied,
             rounds: Default::default(),
             removed: removed.clone(),
+            unwanted: Default::default(),
         });
         self.groups.write().insert(id, group.clone());
         self.started.send_replace(());

@@ -21,7 +21,7 @@ mod wire;
 
 pub use barrier::BarrierError;
 pub use group::{Group, Member, Membership, MembershipChange, ProposeError};
-pub use host::{Host, HostSettings, Machines};
+pub use host::{Host, HostSettings, Machines, PayloadFetch};
 pub use machine::{SnapshotSink, SnapshotSource, StateMachine};
 pub use peers::{Lane, Outgoing, PeerChannel, Peers, connect_lazily, never_connected};
 pub use service::RaftService;

@@ -39,8 +39,10 @@ impl Group {
         }
         let idle = activity.since.elapsed() >= IDLE;
         let keep_bytes = if idle { retention_bytes / IDLE_SHARE } else { retention_bytes };
-        let (bytes, Some(mut last)) = self.network.log.measure(keep_bytes) else { return false };
-        if bytes <= keep_bytes + keep_bytes / 4 {
+        let (bytes, surplus) = self.network.log.measure(keep_bytes);
+        let surplus = surplus.filter(|_| bytes > keep_bytes + keep_bytes / 4).unwrap_or(0);
+        let mut last = surplus.max(self.unwanted.swap(0, Ordering::Relaxed));
+        if last == 0 {
             return false;
         }
         if bytes / PATIENCE < retention_bytes {
@@ -48,6 +50,18 @@ impl Group {
         }
         let (last, purged) = (last.min(applied), self.metrics.borrow_watched().purged.map_or(0, |id| id.index));
         last > purged && self.purge(last).await.is_some() && idle
+    }
+
+    /// The index of the last entry, counting every one that was handed to this replica before the call.
+    pub async fn last_log_index(&self) -> Option<u64> {
+        self.raft.with_raft_state(|state| state.log_ids.last().map_or(0, |id| id.index)).await.ok()
+    }
+
+    /// Asks for the log to be purged up to `index` once no live follower needs it, and returns
+    /// the index up to which it is gone for good.
+    pub async fn purge_soon(&self, index: u64) -> u64 {
+        self.unwanted.store(index, Ordering::Relaxed);
+        self.network.log.durably_purged().await.unwrap_or(0)
     }
 
     /// The highest index that no live follower still needs.

@@ -7,6 +7,7 @@ use arc_swap::ArcSwapOption;
 use concord_proto::MESSAGE_BYTES_MAX;
 use concord_proto::internal::append_reply::{Conflict, Result as AppendOutcome};
 use concord_proto::internal::call::Request as CallRequest;
+use concord_proto::internal::log_entry::Payload;
 use concord_proto::internal::raft_server::{Raft, RaftServer};
 use concord_proto::internal::reply::Response as CallResponse;
 use concord_proto::internal::{AppendReply, AppendRequest, Call, Calls, Replies, Reply, SnapshotPart, Vote};
@@ -17,7 +18,7 @@ use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::wire::{Wire, required};
-use crate::{Host, snapshot};
+use crate::{Host, PayloadFetch, snapshot};
 
 /// The gRPC service. It refuses everything until the node belongs to a cluster and has a host.
 pub struct RaftService(Arc<ArcSwapOption<Host>>);
@@ -59,9 +60,9 @@ impl Raft for RaftService {
     }
 
     async fn append(&self, request: Request<Streaming<AppendRequest>>) -> Result<Response<Self::AppendStream>, Status> {
-        let (host, _) = self.admit(request.metadata())?;
+        let (host, sender) = self.admit(request.metadata())?;
         let closed = host.closed();
-        let replies = stream::once(append_all(host, request.into_inner())).flatten();
+        let replies = stream::once(append_all(host, sender, request.into_inner())).flatten();
         Ok(Response::new(replies.take_until(closed).boxed()))
     }
 
@@ -74,6 +75,7 @@ impl Raft for RaftService {
 
 async fn append_all(
     host: Arc<Host>,
+    leader: u64,
     mut requests: Streaming<AppendRequest>,
 ) -> BoxStream<'static, Result<AppendReply, Status>> {
     let Ok(Some(first)) = requests.message().await else { return stream::empty().boxed() };
@@ -85,8 +87,29 @@ async fn append_all(
         return stream::iter([reply.ok_or_else(no_replica)]).boxed();
     };
     let rest = requests.scan((), |(), request| future::ready(request.ok()));
-    let results = group.raft.stream_append(stream::iter([first]).chain(rest).map(Wire::from_wire));
+    let (requests, applied) = (stream::iter([first]).chain(rest), group.watch_applied());
+    // The next request is taken only once the last is queued, so its guards last until then.
+    let requests = stream::unfold((requests, Vec::new()), move |(mut requests, guards)| {
+        drop(guards);
+        let (host, applied) = (host.clone(), *applied.borrow());
+        async move {
+            let request = requests.next().await?;
+            let fetched = future::try_join_all(payloads(&host, to.group, leader, &request, applied)).await;
+            let guards = fetched.inspect_err(|error| tracing::debug!("group {}: {error}", to.group)).ok()?;
+            Some((Wire::from_wire(request), (requests, guards)))
+        }
+    });
+    let results = group.raft.stream_append(requests);
     results.map(|result| Ok(AppendReply { result: Some(result.map_err(failed)?.to_wire()) })).boxed()
+}
+
+fn payloads(host: &Host, group: u64, leader: u64, request: &AppendRequest, applied: u64) -> Vec<PayloadFetch> {
+    let new = request.entries.iter().filter(|entry| entry.id.is_some_and(|id| id.index > applied));
+    new.filter_map(|entry| match &entry.payload {
+        Some(Payload::Command(command)) => host.machines.fetch_payload(group, command, leader),
+        _ => None,
+    })
+    .collect()
 }
 
 async fn answer(host: Arc<Host>, call: Call) -> Reply {

@@ -3,6 +3,7 @@
 //! stale copy is harmless, as shards refuse an old epoch or schema version.
 
 mod cluster;
+mod imports;
 mod machine;
 mod routes;
 mod schema;
@@ -14,10 +15,11 @@ use concord_codec::key::NATIVE_KEYSPACE;
 use concord_codec::{KeyRange, Table, json};
 use concord_proto::internal::catalog_command::Command;
 use concord_proto::internal::{CatalogState, NodeRecord, Refusal, ShardDescriptor, ShardRoute};
-use concord_proto::v1::{ClusterSettings, NodeState};
+use concord_proto::v1::{ClusterSettings, ImportJob, ImportState, NodeState};
 use concord_shard::range_of;
 
 pub(crate) use self::cluster::{FIRST_NODE, check_level, founding_state, is_in_use};
+pub(crate) use self::imports::{TASKS_MAX, is_done};
 pub(crate) use self::machine::CatalogMachine;
 pub(crate) use self::routes::Route;
 use crate::{Error, Result};
@@ -33,6 +35,10 @@ fn apply(state: &mut CatalogState, command: Command) -> Result<u64, Refusal> {
             state.last_shard_id += 1;
             return Ok(state.last_shard_id);
         }
+        Command::StartImport(start) => return imports::start(state, start),
+        Command::AdvanceImport(advance) => imports::advance(state, advance),
+        Command::AssignImport(assign) => imports::assign(state, assign),
+        Command::EndImport(end) => imports::end(state, end),
         Command::ReportNode(node) => cluster::report_node(state, node),
         Command::DrainNode(node) => cluster::drain_node(state, node),
         Command::RemoveNode(node) => cluster::remove_node(state, node),
@@ -104,6 +110,14 @@ impl Catalog {
         self.tables[first..].iter().map(|table| &**table).take_while(|table| table.range().overlaps(range))
     }
 
+    pub fn import(&self, job_id: u64) -> Result<&ImportJob> {
+        self.state.imports.iter().find(|job| job.job_id == job_id).ok_or_else(|| imports::no_job(job_id).into())
+    }
+
+    pub fn running_imports(&self) -> impl Iterator<Item = &ImportJob> {
+        self.state.imports.iter().filter(|job| job.state() == ImportState::Running)
+    }
+
     pub fn route(&self, shard_id: u64) -> Option<&ShardRoute> {
         self.routes_by_id.get(&shard_id).map(|&place| &self.state.shards[place])
     }
@@ -143,7 +157,7 @@ fn gap() -> Error {
 pub(crate) fn name_range(table: &Table, shard: &ShardDescriptor) -> String {
     let range = range_of(shard);
     let border = |key: &[u8], outer: &str| {
-        let decoded = table.decode_key(key).ok().filter(|key| !key.values.is_empty());
+        let decoded = table.decode_key(key).ok().filter(|key| !(key.values.is_empty() && key.raw.is_empty()));
         decoded.map_or_else(|| outer.to_owned(), |key| format!("key {}", json::from_key(&key)))
     };
     format!(

@@ -3,6 +3,7 @@
 //! A definition never changes under its id. `alter` and `rebuild` add a replacement with a new
 //! id, which takes over the name once every shard has built it.
 
+use concord_codec::tidb::mapping;
 use concord_fts::{INDEX_COLUMNS_MAX, Parser};
 use concord_proto::FEATURE_LEVEL_MULTI_COLUMN;
 use concord_proto::internal::{CatalogState, Refusal, ReplaceIndex};
@@ -15,7 +16,7 @@ const NAME_CHARS_MAX: usize = 64;
 const COLUMNS_MAX: usize = 1024;
 const KEY_COLUMNS_MAX: usize = 16;
 const INDEXES_MAX: usize = 64;
-/// Replacements get ids above this, where TiDB's never are.
+/// Replacements, and indexes added to an imported table, get ids above this, where TiDB's never are.
 const REPLACEMENT_IDS: i64 = 1 << 48;
 
 pub(super) fn no_table(name: &str) -> Refusal {
@@ -95,6 +96,45 @@ pub(super) fn create_table(state: &mut CatalogState, request: CreateTableRequest
     Ok(())
 }
 
+/// Makes the table that an import file describes, or adds to the one of its name. Returns its id.
+pub(super) fn adopt_table(state: &mut CatalogState, wanted: &TableSchema) -> Result<i64, Refusal> {
+    let existing = state.tables.iter().position(|table| table.name == wanted.name);
+    let (mut table, known) = match existing.map(|place| &state.tables[place]) {
+        Some(existing) => (mapping::merge(existing, wanted)?, existing.fulltext_indexes.clone()),
+        None => {
+            let rename = |refusal: Refusal| Refusal::invalid(format!("{}; give another with --table", refusal.message));
+            check_name("a table", &wanted.name).map_err(rename)?;
+            state.last_table_id += 1;
+            (TableSchema { table_id: state.last_table_id, ..wanted.clone() }, Vec::new())
+        }
+    };
+    if existing.is_some_and(|place| state.tables[place] == table) {
+        return Ok(table.table_id);
+    } else if table.columns.len() > COLUMNS_MAX || table.fulltext_indexes.len() > INDEXES_MAX {
+        return Err(Refusal::invalid(format!(
+            "a table can have at most {COLUMNS_MAX} columns and {INDEXES_MAX} indexes"
+        )));
+    }
+    let in_this_cluster = |index: &FullTextIndexDef| {
+        let (columns, parser) = (table.column_names(index.logical_col_ids()), index.parser_type.clone());
+        let spec = IndexSpec { table: table.name.clone(), index: index.name.clone(), columns, parser };
+        if known.contains(index) {
+            Ok(index.clone())
+        } else {
+            define(&table, &spec, index.index_id, state.feature_level)
+        }
+    };
+    table.fulltext_indexes = table.fulltext_indexes.iter().map(in_this_cluster).collect::<Result<_, _>>()?;
+    table.version += 1;
+    state.schemas_version += 1;
+    let table_id = table.table_id;
+    match existing {
+        Some(place) => state.tables[place] = table,
+        None => state.tables.push(table),
+    }
+    Ok(table_id)
+}
+
 pub(super) fn alter_table(state: &mut CatalogState, request: AlterTableRequest) -> Result<(), Refusal> {
     let table = change(state, &request.table)?;
     for name in &request.drop_columns {
@@ -159,6 +199,7 @@ pub(super) fn create_index(state: &mut CatalogState, spec: IndexSpec) -> Result<
     } else if table.fulltext_indexes.len() >= INDEXES_MAX {
         return Err(Refusal::invalid(format!("a table can have at most {INDEXES_MAX} indexes")));
     }
+    let index_id = if table.origin.is_some() { REPLACEMENT_IDS + index_id } else { index_id };
     table.fulltext_indexes.push(define(table, &spec, index_id, feature_level)?);
     Ok(())
 }

@@ -9,6 +9,8 @@ use std::time::Duration;
 use concord_proto::MESSAGE_BYTES_MAX;
 use concord_proto::v1::admin_client::AdminClient;
 use concord_proto::v1::admin_server::Admin;
+use concord_proto::v1::imports_client::ImportsClient;
+use concord_proto::v1::imports_server::Imports;
 use concord_proto::v1::rows_client::RowsClient;
 use concord_proto::v1::rows_server::Rows;
 use concord_proto::v1::search_client::SearchClient;
@@ -207,6 +209,28 @@ impl Client {
     /// Flushes, and merges the files of each of a table's indexes.
     pub async fn compact(&self, table: &str) -> Result<()> {
         call!(self, AdminClient / Admin::compact, table_request(table), Harmless).await.map(drop)
+    }
+
+    /// Sends a piece of a local import file. [`crate::import::start`] does this by itself.
+    pub async fn stage_file(&self, request: StageFileRequest) -> Result<StagedFile> {
+        call!(self, ImportsClient / Imports::stage_file, request, Harmless).await
+    }
+
+    pub async fn start_import(&self, request: StartImportRequest) -> Result<ImportJob> {
+        call!(self, ImportsClient / Imports::start_import, request, OnlyIfNotApplied).await
+    }
+
+    pub async fn get_import(&self, request: ImportRequest) -> Result<ImportJob> {
+        call!(self, ImportsClient / Imports::get_import, request, Harmless).await
+    }
+
+    pub async fn list_imports(&self, request: ListImportsRequest) -> Result<ListImportsResponse> {
+        call!(self, ImportsClient / Imports::list_imports, request, Harmless).await
+    }
+
+    /// Stops a job. The rows that went in stay.
+    pub async fn cancel_import(&self, request: ImportRequest) -> Result<ImportJob> {
+        call!(self, ImportsClient / Imports::cancel_import, request, Harmless).await
     }
 
     /// Founds a cluster on the one empty node that this client calls.

@@ -6,13 +6,14 @@ use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use concord_codec::tidb::{Decoder, Entries, Header, KV_BYTES_MAX_DEFAULT, mapping};
+use concord_codec::tidb::Header;
 use concord_proto::v1::{
     ImportInput, ImportJob, ImportRequest, ImportState, StageFileRequest, StagedFile, StartImportRequest,
 };
 use tokio::io::AsyncReadExt;
 use tokio::task::spawn_blocking;
 
+use super::check::targets;
 use crate::deadline::Deadline;
 use crate::{Client, Error, Result};
 
@@ -139,15 +140,7 @@ fn walk(folder: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
 fn check(file: &str, options: &Options) -> Result<()> {
     let mut reader = BufReader::new(std::fs::File::open(file).map_err(Error::invalid)?);
     let header = Header::read(&mut reader).map_err(Error::invalid)?;
-    let targets = mapping::plan(&header.table, options.keyspace_id, options.table.as_deref())?;
-    // Only a key shows a wrong keyspace, with which the table would otherwise be made.
-    let max_kv_bytes = options.max_kv_bytes.filter(|&bytes| bytes > 0).unwrap_or(KV_BYTES_MAX_DEFAULT);
-    let mut entries = Entries::new(reader, header.bytes, max_kv_bytes);
-    if let (Some(target), Ok(Some(entry))) = (targets.first(), entries.next_entry()) {
-        let decoder = Decoder::new(&header, target.index_id, options.keyspace_id).map_err(Error::invalid)?;
-        decoder.decode(&entry).map_err(Error::invalid)?;
-    }
-    Ok(())
+    targets(&header, reader, options.keyspace_id, options.table.as_deref()).map(drop)
 }
 
 /// Sends a file to a node. `sent` gets the size of each piece.

@@ -5,12 +5,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use concord_proto::internal::proposal_reply::Reply;
 use concord_proto::internal::{
-    CatalogCommand, Outcome, Proposal, ProposalReply, ShardCommand, catalog_command, shard_command,
+    CatalogCommand, OrderReply, Outcome, Proposal, ProposalReply, ShardCommand, catalog_command, shard_command,
 };
 use concord_raft::{Lane, ProposeError};
 use prost::Message;
 
-use super::Member;
+use super::{Member, Replica};
 use crate::catalog::{CATALOG_GROUP, Route};
 use crate::deadline::{Deadline, PATIENCE};
 use crate::{Error, ErrorKind, Result};
@@ -25,6 +25,18 @@ pub(crate) enum Answer<T> {
     Done(T),
     /// It did nothing. The node to try instead, if it knows one.
     Redirect(Option<u64>),
+}
+
+impl From<OrderReply> for Answer<()> {
+    fn from(reply: OrderReply) -> Self {
+        reply.redirect.map_or(Self::Done(()), |leader| Self::Redirect(Some(leader).filter(|&leader| leader != 0)))
+    }
+}
+
+impl From<Answer<()>> for OrderReply {
+    fn from(answer: Answer<()>) -> Self {
+        Self { redirect: if let Answer::Redirect(leader) = answer { Some(leader.unwrap_or(0)) } else { None } }
+    }
 }
 
 impl Member {
@@ -111,13 +123,7 @@ impl Member {
         let shard = self.store.find(proposal.group).filter(|_| proposal.writes_rows);
         let was_merged_away = || proposal.writes_rows && self.store.was_merged_away(proposal.group).unwrap_or(false);
         if let Some(shard) = shard {
-            let has_room = || shard.delta_load().bytes < self.store.settings().delta_bytes_max;
-            if !has_room() {
-                let mut applied = group.watch_applied();
-                let flushed = async { applied.wait_for(|_| has_room()).await.map(drop).map_err(Error::unavailable) };
-                let full = |_| Error::exhausted("rows arrive faster than they can be indexed; retry later");
-                deadline.within(FULL_DELTA_WAIT).limit(flushed).await.map_err(full)?;
-            }
+            self.await_delta_room(&Replica { shard, group: group.clone() }, deadline.within(FULL_DELTA_WAIT)).await?;
         }
         let proposed = async {
             match group.propose(proposal.command).await {
@@ -129,6 +135,17 @@ impl Member {
             }
         };
         deadline.limit_change(proposed).await
+    }
+
+    pub async fn await_delta_room(&self, replica: &Replica, deadline: Deadline) -> Result<()> {
+        let has_room = || replica.shard.delta_load().bytes < self.store.settings().delta_bytes_max;
+        if has_room() {
+            return Ok(());
+        }
+        let mut applied = replica.group.watch_applied();
+        let flushed = async { applied.wait_for(|_| has_room()).await.map(drop).map_err(Error::unavailable) };
+        let full = |_| Error::exhausted("rows arrive faster than they can be indexed; retry later");
+        deadline.limit(flushed).await.map_err(full)
     }
 
     async fn forward(&self, node: u64, proposal: Proposal) -> Result<Answer<Bytes>> {

@@ -25,6 +25,7 @@ pub(crate) use self::leaders::Answer;
 pub(crate) use self::reading::{Detours, check_view, shard_table};
 use crate::catalog::{CATALOG_GROUP, Catalog, CatalogMachine};
 use crate::deadline::{Deadline, FOREVER, PATIENCE, Pauses};
+use crate::import::Staging;
 use crate::node::{Core, LOG_FOLDER, Lifetime};
 use crate::replica::{Machines, Transfers, Upkeep};
 use crate::{Error, ErrorKind, Result};
@@ -44,6 +45,7 @@ pub(crate) struct Member {
     catalog: CatalogMachine,
     pub transfers: Arc<Transfers>,
     pub upkeep: Upkeep,
+    pub staging: Staging,
     pub write_budget: Semaphore,
     pub request_budget: Semaphore,
     disk: Disk,
@@ -94,6 +96,7 @@ impl Member {
             catalog,
             transfers,
             upkeep: Upkeep::new(wake),
+            staging: Staging::open(&core.config.data)?,
             write_budget: Semaphore::new(WRITE_BYTES_IN_FLIGHT_MAX),
             request_budget: Semaphore::new(core.config.requests_max.min(Semaphore::MAX_PERMITS)),
             disk: Disk::new(&core.config),
@@ -116,6 +119,7 @@ impl Member {
         self.lifetime.spawn_vital(self.clone().keep_up());
         self.lifetime.spawn_vital(self.clone().free_space());
         self.lifetime.spawn_vital(self.clone().steward());
+        self.lifetime.spawn_vital(self.clone().run_imports());
         Ok(())
     }
 

@@ -103,6 +103,9 @@ impl Member {
             if let Err(error) = spawn_blocking(sweep).await? {
                 tracing::warn!("could not remove unused index files: {error}");
             }
+            if let Err(error) = self.remove_spent_row_files().await {
+                tracing::warn!("could not remove unused row files: {error}");
+            }
         }
     }
 }

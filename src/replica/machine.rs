@@ -4,14 +4,14 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use concord_proto::internal::Position;
-use concord_raft::{SnapshotSink, SnapshotSource, StateMachine};
+use concord_proto::internal::{IngestOnly, Position, RowFileCopy};
+use concord_raft::{PayloadFetch, SnapshotSink, SnapshotSource, StateMachine};
 use concord_shard::{Shard, SnapshotExport, SnapshotImport, Store, range_of};
 use futures::future::BoxFuture;
 use prost::Message;
 use tokio::sync::Notify;
 
-use super::Transfers;
+use super::{Transfers, ingest};
 use crate::catalog::{CATALOG_GROUP, CatalogMachine, Route};
 
 /// What the state machines of a node share.
@@ -46,6 +46,13 @@ impl concord_raft::Machines for Machines {
                 group == CATALOG_GROUP || catalog.is_tiled() || local.any(|range| catalog.routes_in(&range).is_err())
             }
         }
+    }
+
+    fn fetch_payload(&self, group: u64, command: &Bytes, leader: u64) -> Option<PayloadFetch> {
+        let ingest = IngestOnly::decode(command.clone()).ok().filter(|_| group != CATALOG_GROUP)?.ingest?;
+        let wanted = RowFileCopy { shard_id: group, file: ingest.row_file, data: Bytes::new() };
+        let obtained = ingest::obtain(self.store.row_files().clone(), self.transfers.peers.clone(), wanted, leader);
+        Some(Box::pin(async { Ok(Box::new(obtained.await.map_err(io::Error::other)?) as Box<dyn Send>) }))
     }
 }
 

@@ -2,6 +2,7 @@
 //! a leader, indexing, splitting and merging.
 
 mod cleanup;
+mod ingest;
 mod machine;
 mod publish;
 mod reshape;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use concord_hooks::failpoint;
 use concord_proto::internal::shard_command::Command;
-use concord_proto::internal::{FileInfo, Outcome, ShardCommand};
+use concord_proto::internal::{FileInfo, Outcome, RowFileCopy, ShardCommand};
 use concord_raft::ProposeError;
 use concord_shard::Job;
 use prost::Message;
@@ -51,16 +51,21 @@ impl Member {
         };
         failpoint("job-prepared");
         if !prepared.files.is_empty() {
-            self.stage(replica, &prepared.files, term).await?;
-            // If the proposal's outcome stays unknown, the holds end before it is decided.
-            prepared.files.iter().for_each(|file| self.store.files().pin(file.id, replica.shard.id(), term));
+            self.stage(replica, &prepared.files, None, term).await?;
         }
         prepared.update.leader_term = term;
         replica.propose(Command::FtsUpdate(std::mem::take(&mut prepared.update))).await?;
         Ok(true)
     }
 
-    async fn stage(&self, replica: &Replica, files: &[FileInfo], term: u64) -> Result<()> {
+    /// Copies index files, and an import's row file, to a majority, for a proposal in `term`.
+    pub(super) async fn stage(
+        &self,
+        replica: &Replica,
+        files: &[FileInfo],
+        rows: Option<RowFileCopy>,
+        term: u64,
+    ) -> Result<()> {
         if replica.leading_term()? != term {
             return Err(Error::unavailable("the leader changed during the job"));
         }
@@ -68,13 +73,14 @@ impl Member {
         let (sender, mut results) = mpsc::unbounded_channel();
         for &node in status.voters.iter().chain(&status.learners).filter(|&&node| node != self.id()) {
             let (transfers, files, sender) = (Arc::clone(&self.transfers), files.to_vec(), sender.clone());
-            self.lifetime.spawn(async move {
-                let mut result = Ok(());
+            let rows = rows.clone();
+            let push = async move {
                 for file in files {
-                    result = if result.is_ok() { transfers.push(node, file, status.group, term).await } else { result };
+                    transfers.push(node, file, status.group, term).await?;
                 }
-                drop(sender.send((node, result)));
-            });
+                if let Some(rows) = rows { transfers.push_rows(node, rows).await } else { Ok(()) }
+            };
+            self.lifetime.spawn(async move { drop(sender.send((node, push.await))) });
         }
         drop(sender);
 
@@ -84,12 +90,14 @@ impl Member {
                 Some((node, Ok(()))) => copies += usize::from(status.voters.contains(&node)),
                 Some((node, Err(error))) => failure = format!("node {node}: {error}"),
                 None => {
-                    return Err(Error::unavailable(format!("no majority could take the new index files: {failure}")));
+                    return Err(Error::unavailable(format!("no majority could take the new files: {failure}")));
                 }
             }
         }
         let rest = async { while results.recv().await.is_some() {} };
         drop(tokio::time::timeout(started.elapsed().max(STRAGGLER_WAIT_MIN), rest).await);
+        // If the proposal's outcome stays unknown, the holds end before it is decided.
+        files.iter().for_each(|file| self.store.files().pin(file.id, replica.shard.id(), term));
         Ok(())
     }
 

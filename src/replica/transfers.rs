@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use concord_fts::IndexFile;
 use concord_hooks::failpoint;
-use concord_proto::internal::{FileInfo, StagedChunk};
+use concord_proto::internal::{FileInfo, RowFileCopy, StagedChunk};
 use concord_raft::{Lane, Outgoing, Peers};
 use concord_shard::{FileHold, FileStore, ReadError};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
@@ -22,7 +22,7 @@ use crate::{Error, ErrorKind, Result};
 const CHUNK_BYTES: usize = 1 << 20;
 
 pub(crate) struct Transfers {
-    peers: Arc<Peers>,
+    pub(super) peers: Arc<Peers>,
     files: Arc<FileStore>,
     /// A lock for each file that is on its way here, so that it comes only once.
     arriving: Mutex<HashMap<u64, Weak<tokio::sync::Mutex<()>>>>,
@@ -65,6 +65,10 @@ impl Transfers {
         let mut peer = peer_client(&self.peers, node, Lane::Bulk)?;
         peer.stage_file(Outgoing::new(stream::iter([first]).chain(rest))).await.map_err(Error::of_peer)?;
         Ok(())
+    }
+
+    pub async fn push_rows(&self, node: u64, copy: RowFileCopy) -> Result<()> {
+        peer_client(&self.peers, node, Lane::Bulk)?.stage_row_file(copy).await.map(drop).map_err(Error::of_peer)
     }
 
     /// The other end of [`Self::push`].

@@ -144,7 +144,8 @@ impl Member {
             let job = Job::next_long(view.state(), urgency)
                 .filter(|_| !lacks_files(view) && !self.is_low_on_disk())
                 .map(Chore::Job);
-            let expiry_due = *lanes.tombstones_due.lock() <= Instant::now();
+            let expiry_due =
+                *lanes.tombstones_due.lock() <= Instant::now() && catalog.running_imports().next().is_none();
             let measure = should_measure(view, catalog, urgency).then_some(Chore::Measure);
             measure.or(job).or(expiry_due.then_some(Chore::ExpireTombstones))
         });

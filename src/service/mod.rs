@@ -2,6 +2,7 @@
 //! client calls `public` directly, so every way in runs the same code.
 
 mod cluster;
+mod imports;
 mod peer;
 mod public;
 mod reads;
@@ -16,6 +17,7 @@ use concord_proto::MESSAGE_BYTES_MAX;
 use concord_proto::internal::discovery_server::DiscoveryServer;
 use concord_proto::internal::peer_server::PeerServer;
 use concord_proto::v1::admin_server::AdminServer;
+use concord_proto::v1::imports_server::ImportsServer;
 use concord_proto::v1::rows_server::RowsServer;
 use concord_proto::v1::search_server::SearchServer;
 use concord_raft::RaftService;
@@ -49,6 +51,7 @@ pub(crate) async fn serve(core: Arc<Core>, listener: TcpListener) -> Result<()> 
         .add_service(RowsServer::new(service.clone()).max_decoding_message_size(MESSAGE_BYTES_MAX))
         .add_service(SearchServer::new(service.clone()).max_decoding_message_size(SMALL_MESSAGE_BYTES_MAX))
         .add_service(AdminServer::new(service.clone()).max_decoding_message_size(SMALL_MESSAGE_BYTES_MAX))
+        .add_service(ImportsServer::new(service.clone()).max_decoding_message_size(2 * SMALL_MESSAGE_BYTES_MAX))
         .add_service(PeerServer::new(service.clone()).max_decoding_message_size(MESSAGE_BYTES_MAX))
         .add_service(DiscoveryServer::new(service))
         .add_service(RaftService::server(core.host.clone()))

@@ -6,7 +6,7 @@ use concord_proto::internal::discovery_server::Discovery;
 use concord_proto::internal::peer_server::Peer;
 use concord_proto::internal::proposal_reply::Reply;
 use concord_proto::internal::*;
-use concord_proto::v1::Done;
+use concord_proto::v1::{Done, StageFileRequest, StagedFile};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -64,15 +64,32 @@ impl Peer for Service {
     }
 
     async fn order(&self, request: Request<ShardOrder>) -> Replied<OrderReply> {
-        self.answer(request, |member, order, _| async move {
-            let redirect = if let Answer::Redirect(leader) = member.obey_order(order).await? {
-                Some(leader.unwrap_or(0))
-            } else {
-                None
-            };
-            Ok(OrderReply { redirect })
-        })
+        self.answer(request, |member, order, _| async move { Ok(member.obey_order(order).await?.into()) }).await
+    }
+
+    async fn ingest_rows(&self, request: Request<IngestRequest>) -> Replied<OrderReply> {
+        self.answer(request, |member, ingest, _| async move { Ok(member.ingest_here(ingest).await?.into()) }).await
+    }
+
+    async fn stage_row_file(&self, request: Request<RowFileCopy>) -> Replied<Done> {
+        self.answer(request, |member, copy, _| async move { member.accept_row_file(copy).await.map(|()| Done {}) })
+            .await
+    }
+
+    async fn fetch_row_file(&self, request: Request<RowFileCopy>) -> Replied<FileChunk> {
+        self.answer(
+            request,
+            |member, wanted, _| async move { Ok(FileChunk { data: member.read_row_file(wanted).await? }) },
+        )
         .await
+    }
+
+    async fn stage_input(&self, request: Request<StageFileRequest>) -> Replied<StagedFile> {
+        self.answer(request, |member, piece, _| async move { member.stage_input_here(piece).await }).await
+    }
+
+    async fn read_input(&self, request: Request<ReadInputRequest>) -> Replied<InputPiece> {
+        self.answer(request, |member, read, _| async move { member.staging.read(read).await }).await
     }
 
     async fn describe_replicas(&self, request: Request<DescribeReplicasRequest>) -> Replied<ReplicaList> {

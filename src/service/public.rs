@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use concord_proto::v1::admin_server::Admin;
+use concord_proto::v1::imports_server::Imports;
 use concord_proto::v1::rows_server::Rows;
 use concord_proto::v1::search_server::Search;
 use concord_proto::v1::*;
@@ -62,6 +63,14 @@ service!(Rows, |member, request, deadline| {
     get(GetRequest) -> GetResponse = member.get(request, deadline);
     scan(ScanRequest) -> ScanResponse = member.scan(request, deadline);
     delete_where(DeleteWhereRequest) -> DeleteWhereResponse = member.delete_where(request, deadline);
+});
+
+service!(Imports, |member, request, deadline| {
+    stage_file(StageFileRequest) -> StagedFile = member.stage_input(request, deadline);
+    start_import(StartImportRequest) -> ImportJob = member.start_import(request, deadline);
+    get_import(ImportRequest) -> ImportJob = member.get_import(request.job_id, deadline);
+    list_imports(ListImportsRequest) -> ListImportsResponse = member.list_imports(deadline);
+    cancel_import(ImportRequest) -> ImportJob = member.cancel_import(request.job_id, deadline);
 });
 
 service!(Search, |member, request, deadline| {

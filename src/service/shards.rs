@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::catalog::{Catalog, Route, name_range};
 use crate::deadline::{Deadline, PATIENCE, Pauses};
-use crate::member::{Answer, Member};
+use crate::member::Member;
 use crate::{Error, ErrorKind, Result};
 
 /// How many shards flush or compact at a time for one call.
@@ -34,11 +34,7 @@ impl Member {
             if node == self.id() {
                 return Box::pin(self.obey_order(order.clone())).await;
             }
-            let reply =
-                self.peer(node, Lane::Control)?.order(order.clone()).await.map_err(Error::of_peer)?.into_inner();
-            Ok(reply
-                .redirect
-                .map_or(Answer::Done(()), |leader| Answer::Redirect(Some(leader).filter(|&leader| leader != 0))))
+            Ok(self.peer(node, Lane::Control)?.order(order.clone()).await.map_err(Error::of_peer)?.into_inner().into())
         };
         deadline.limit(self.at_leader(route.id(), call)).await.map_err(Error::repeatable)
     }

@@ -29,7 +29,7 @@ const DELETED_ROWS_MAX: u32 = 10_000;
 fn encode(table: &Table, mutation: &Mutation) -> Result<RowWrite> {
     let (key, cells) = match &mutation.action {
         Some(Action::Put(row) | Action::Update(row)) => {
-            table.encode_row(row).map(|row| (row.key, Some(row.cells.into())))?
+            table.encode_row_at(row, &mutation.raw_key).map(|row| (row.key, Some(row.cells.into())))?
         }
         Some(Action::Delete(key)) => (table.encode_key(key)?, None),
         None => return Err(Error::invalid("it is not a put, an update or a delete")),

@@ -45,6 +45,8 @@ pub(crate) enum Change {
     Replica(u64),
     /// Removes all that the group has.
     Erase,
+    /// Only waits for the changes before it.
+    Nothing,
 }
 
 struct Task {
@@ -243,6 +245,7 @@ fn add(batch: &mut WriteBatch, buffer: &mut Vec<u8>, &Task { group, ref change, 
             batch.delete_range(entry_key(group, 0), entry_key(group, last.index + 1));
         }
         Change::Replica(replica) => batch.put(key(group, REPLICA), replica.encode_to_vec()),
+        Change::Nothing => {}
         Change::Erase => batch.delete_range(key(group, 0), key(group, u8::MAX)),
     }
 }

@@ -95,6 +95,12 @@ impl Log {
         Ok(Self(Arc::new(Shared { group, database, tail: Mutex::new(tail), witness: Mutex::new(witness) })))
     }
 
+    /// The index up to which the log is purged, once no crash can bring those entries back.
+    pub async fn durably_purged(&self) -> io::Result<u64> {
+        let purged = self.0.tail.lock().purged.map_or(0, |id| id.index);
+        self.0.database.write(self.0.group, Change::Nothing).await.map(|()| purged)
+    }
+
     pub fn witness(&self) -> Witness {
         *self.0.witness.lock()
     }

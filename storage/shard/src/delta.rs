@@ -121,6 +121,11 @@ impl Delta {
         self.batches.push_back(Arc::new(batch));
     }
 
+    /// Imported rows pass the delta by, but the shard is not quiet while they come.
+    pub fn note_write(&mut self) {
+        self.last_write = Instant::now();
+    }
+
     /// Removes the batches up to and including `sequence`.
     pub fn take_flushed(&mut self, sequence: u64) -> Vec<Arc<DeltaBatch>> {
         let flushed: Vec<_> = self.batches.drain(..self.first_after(sequence)).collect();

@@ -6,7 +6,6 @@
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
-use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -15,7 +14,7 @@ use concord_hooks::failpoint;
 use concord_proto::internal::snapshot_chunk::Record as ChunkRecord;
 use concord_proto::internal::{PendingInstall, ShardMeta, SnapshotChunk, SnapshotHeader};
 use prost::Message;
-use rocksdb::{IngestExternalFileOptions, SstFileWriter, WriteBatch};
+use rocksdb::{SstFileWriter, WriteBatch};
 use tempfile::TempDir;
 
 use crate::delta::mark_range;
@@ -236,7 +235,7 @@ pub(crate) fn finish_install(engine: &Engine, shard_id: u64) -> Result<(), Fault
     failpoint("snapshot-cleared");
 
     let folder = engine.staging.join(pending.folder);
-    FAMILIES.into_iter().try_for_each(|family| ingest(engine, &folder, family))?;
+    FAMILIES.into_iter().try_for_each(|family| engine.move_in(&folder, family))?;
 
     failpoint("snapshot-ingested");
     let mut batch = WriteBatch::default();
@@ -247,23 +246,4 @@ pub(crate) fn finish_install(engine: &Engine, shard_id: u64) -> Result<(), Fault
     engine.db.write(batch)?;
     engine.sync()?;
     Ok(fs::remove_dir_all(folder)?)
-}
-
-/// Moves in a second link to each of a family's files, so that the first is there for a repeat.
-fn ingest(engine: &Engine, folder: &Path, family: Family) -> Result<(), Fault> {
-    let links = TempDir::new_in(&engine.staging)?;
-    let mut paths = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        if entry.path().extension() == Some(family.name().as_ref()) {
-            paths.push(links.path().join(entry.file_name()));
-            fs::hard_link(entry.path(), links.path().join(entry.file_name()))?;
-        }
-    }
-    if !paths.is_empty() {
-        let mut options = IngestExternalFileOptions::default();
-        options.set_move_files(true);
-        engine.db.ingest_external_file_cf_opts(engine.family(family), &options, paths)?;
-    }
-    Ok(())
 }

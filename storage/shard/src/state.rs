@@ -99,6 +99,10 @@ impl ShardState {
         &self.levels
     }
 
+    pub fn has_untracked_indexes(&self) -> bool {
+        self.schemas.definitions().any(|(key, _)| !self.levels.has_tracked_index(key))
+    }
+
     /// The merge that this shard is the target of.
     pub fn merging(&self) -> Option<&Merge> {
         self.merge.as_ref().filter(|_| self.frozen_by().is_none())

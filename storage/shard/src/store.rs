@@ -14,13 +14,14 @@ use concord_proto::internal::{Position, SchemaSet, ShardDescriptor, ShardMeta, S
 use parking_lot::{Mutex, RwLock};
 use prost::Message;
 use rocksdb::{
-    BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType, IteratorMode, LogLevel,
-    Options, WriteBatch,
+    BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType, IngestExternalFileOptions,
+    IteratorMode, LogLevel, Options, WriteBatch,
 };
+use tempfile::TempDir;
 
 use crate::delta::mark_range;
 use crate::shard::Writing;
-use crate::{Fault, FileStore, Settings, Shard};
+use crate::{Fault, FileStore, RowFiles, Settings, Shard};
 
 /// RocksDB's column families.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +52,7 @@ pub(crate) enum Record {
     Meta = b'm' as isize,
     Progress = b'p' as isize,
     PendingInstall = b'i' as isize,
+    PendingIngest = b'r' as isize,
     /// The highest replica id that was removed from this node.
     Grave = b'g' as isize,
 }
@@ -71,7 +73,8 @@ impl Record {
 pub(crate) struct Engine {
     pub db: DB,
     pub files: Arc<FileStore>,
-    /// Snapshots that are being received.
+    pub row_files: Arc<RowFiles>,
+    /// SST files on their way into the database.
     pub staging: PathBuf,
     pub settings: Settings,
     /// Key ranges whose rows were dropped, and whose disk space is not yet free.
@@ -114,6 +117,7 @@ impl Engine {
         Ok(Self {
             db,
             files: FileStore::open(&folder.join("files"))?,
+            row_files: RowFiles::open(&folder.join("rows"))?,
             staging,
             settings,
             cleared: Default::default(),
@@ -150,6 +154,25 @@ impl Engine {
         }
     }
 
+    /// Moves in a second link to each of a family's SST files, so that the first is there for a repeat.
+    pub fn move_in(&self, folder: &Path, family: Family) -> Result<(), Fault> {
+        let links = TempDir::new_in(&self.staging)?;
+        let mut paths = Vec::new();
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            if entry.path().extension() == Some(family.name().as_ref()) {
+                paths.push(links.path().join(entry.file_name()));
+                fs::hard_link(entry.path(), links.path().join(entry.file_name()))?;
+            }
+        }
+        if !paths.is_empty() {
+            let mut options = IngestExternalFileOptions::default();
+            options.set_move_files(true);
+            self.db.ingest_external_file_cf_opts(self.family(family), &options, paths)?;
+        }
+        Ok(())
+    }
+
     pub fn clear_marks(&self, batch: &mut WriteBatch, shard_id: u64) {
         let marks = mark_range(shard_id);
         batch.delete_range_cf(self.family(Family::Marks), marks.start, marks.end);
@@ -178,10 +201,13 @@ pub struct Store {
 }
 
 impl Store {
-    /// Opens or makes a store in `folder`, and finishes any snapshot install that a crash cut short.
+    /// Opens or makes a store in `folder`, and finishes any snapshot install or ingest that a crash cut short.
     /// `lock` is kept until the database has closed, which is when its last view is dropped.
     pub fn open(folder: &Path, settings: Settings, lock: impl Send + Sync + 'static) -> Result<Self, Fault> {
         let engine = Arc::new(Engine::open(folder, settings, Box::new(lock))?);
+        for id in engine.shards_with(Record::PendingIngest)? {
+            crate::apply::finish_ingest(&engine, id)?;
+        }
         for id in engine.shards_with(Record::PendingInstall)? {
             crate::snapshot::finish_install(&engine, id)?;
         }
@@ -199,6 +225,10 @@ impl Store {
 
     pub fn files(&self) -> &Arc<FileStore> {
         &self.engine.files
+    }
+
+    pub fn row_files(&self) -> &Arc<RowFiles> {
+        &self.engine.row_files
     }
 
     pub fn shards(&self) -> Vec<Arc<Shard>> {

@@ -111,6 +111,29 @@ impl ShardView {
         Ok(stored)
     }
 
+    /// Says of each key whether the family has it. The keys ascend, so a run of absent ones costs one seek.
+    pub(crate) fn has_keys<'k>(
+        &self,
+        family: Family,
+        keys: impl Iterator<Item = &'k [u8]>,
+    ) -> Result<Vec<bool>, Fault> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_upper_bound(self.state.descriptor.end_key.to_vec());
+        options.fill_cache(false);
+        let mut records = self.snapshot.borrow_dependent().raw_iterator_cf_opt(self.engine().family(family), options);
+        let mut found = Vec::new();
+        for key in keys {
+            if records.key().is_some_and(|current| current < key) {
+                records.next();
+            }
+            if found.is_empty() || records.key().is_some_and(|current| current < key) {
+                records.seek(key);
+            }
+            found.push(records.key() == Some(key));
+        }
+        Ok(records.status().map(|()| found)?)
+    }
+
     pub(crate) fn for_each<E: From<Fault>>(
         &self,
         family: Family,

@@ -1,9 +1,12 @@
 //! Applying log entries. An entry's effects and its position go into one RocksDB write batch.
 //! Apply reads only replicated state, and waits for no file, peer or other shard.
 
+mod columns;
+mod ingest;
 mod reshape;
 mod rows;
 
+pub(crate) use self::ingest::finish_ingest;
 pub(crate) use self::rows::Tombstone;
 
 use std::collections::HashMap;
@@ -15,6 +18,7 @@ use concord_proto::internal::shard_command::Command;
 use concord_proto::internal::{FtsUpdate, Outcome, Position, Refusal, SetSchemas, ShardCommand, ShardProgress};
 use prost::Message;
 use rocksdb::WriteBatch;
+use tempfile::TempDir;
 
 use self::reshape::Reshaping;
 use crate::delta::{DeltaBatch, mark_key};
@@ -44,9 +48,11 @@ impl From<Fault> for Stop {
 
 /// What one command changes. It is gathered first, so that a refusal can throw it away.
 struct Change<'v> {
-    shard_id: u64,
+    shard: &'v Shard,
     before: &'v ShardView,
     batch: WriteBatch,
+    /// Has an SST file of rows that goes in with the batch.
+    ingested: Option<TempDir>,
     progress: ShardProgress,
     state: Option<ShardState>,
     delta: Option<DeltaBatch>,
@@ -64,8 +70,7 @@ impl Store {
             decoded => decoded.and_then(|decoded| decoded.command),
         };
         let term = position.applied.map_or(0, |applied| applied.term);
-        let decided = if let Some(Command::FtsUpdate(update)) = &command { files_of(update) } else { Vec::new() };
-
+        let decided = command.as_ref().map(files_of).unwrap_or_default();
         let checkpoint = if let Some(Command::Checkpoint(checkpoint)) = command { Some(checkpoint) } else { None };
 
         let writing = shard.writing.lock();
@@ -73,16 +78,14 @@ impl Store {
             return Ok(Refusal::stale(format!("shard {} is no longer on this node", shard.id)).into());
         }
         let before = shard.view();
-        let mut change = Change::new(shard.id, &before);
+        let mut change = Change::new(shard, &before);
         match command.map_or(Ok(()), |command| change.run(command, term)) {
             Ok(()) => {}
-            Err(Stop::Refused(refusal)) => {
-                change = Change { outcome: refusal.into(), ..Change::new(shard.id, &before) }
-            }
+            Err(Stop::Refused(refusal)) => change = Change { outcome: refusal.into(), ..Change::new(shard, &before) },
             Err(Stop::Failed(fault)) => return Err(fault),
         }
 
-        let Change { mut batch, mut progress, state, delta, cleared, reshaping, outcome, .. } = change;
+        let Change { mut batch, ingested, mut progress, state, delta, cleared, reshaping, outcome, .. } = change;
         progress.position = Some(position);
         if let Some(reshaping) = reshaping {
             return self.reshape(shard, progress, reshaping).map(|()| outcome);
@@ -91,7 +94,10 @@ impl Store {
         if let Some(state) = &state {
             batch.put(Record::Meta.key(shard.id), state.encode().encode_to_vec());
         }
-        self.engine.db.write(batch)?;
+        match ingested {
+            Some(folder) => ingest::write_with_rows(&self.engine, shard.id, folder, &batch)?,
+            None => self.engine.db.write(batch)?,
+        }
         shard.publish(&before, state.map_or_else(|| before.state.clone(), Arc::new), progress, delta);
         checkpoint.into_iter().for_each(|checkpoint| shard.keep_checkpoint(checkpoint));
         if !cleared.is_empty() {
@@ -105,11 +111,12 @@ impl Store {
 }
 
 impl<'v> Change<'v> {
-    fn new(shard_id: u64, before: &'v ShardView) -> Self {
+    fn new(shard: &'v Shard, before: &'v ShardView) -> Self {
         Self {
-            shard_id,
+            shard,
             before,
             batch: WriteBatch::default(),
+            ingested: None,
             progress: ShardProgress { position: None, ..before.progress },
             state: None,
             delta: None,
@@ -122,6 +129,7 @@ impl<'v> Change<'v> {
     fn run(&mut self, command: Command, term: u64) -> Result<(), Stop> {
         match command {
             Command::Write(write) => self.write_rows(write),
+            Command::Ingest(ingest) => self.ingest(&ingest, term),
             Command::ExpireTombstones(expiry) => self.expire_tombstones(&expiry),
             Command::SetSchemas(schemas) => self.set_schemas(schemas),
             Command::FtsUpdate(update) => self.update_levels(&update, term),
@@ -176,7 +184,7 @@ impl<'v> Change<'v> {
         }
         if state.flushed_sequence > before.flushed_sequence {
             let [from, to] =
-                [before.flushed_sequence, state.flushed_sequence].map(|last| mark_key(self.shard_id, last + 1));
+                [before.flushed_sequence, state.flushed_sequence].map(|last| mark_key(self.shard.id, last + 1));
             self.batch.delete_range_cf(self.before.engine().family(Family::Marks), from, to);
         }
         self.state = Some(state);

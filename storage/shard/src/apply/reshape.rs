@@ -72,14 +72,14 @@ impl Change<'_> {
     fn check_free(&self, epoch: u64, membership_index: u64) -> Result<(), Refusal> {
         self.before.state.check_epoch(epoch)?;
         if self.before.state.merge.is_some() {
-            return Err(Refusal::stale(format!("shard {} is being merged", self.shard_id)));
+            return Err(Refusal::stale(format!("shard {} is being merged", self.shard.id)));
         }
         self.check_membership(membership_index)
     }
 
     fn check_membership(&self, index: u64) -> Result<(), Refusal> {
         let same = self.before.membership_index() == index;
-        if same { Ok(()) } else { Err(Refusal::stale(format!("the replicas of shard {} have changed", self.shard_id))) }
+        if same { Ok(()) } else { Err(Refusal::stale(format!("the replicas of shard {} have changed", self.shard.id))) }
     }
 
     fn edit(&mut self) -> &mut ShardState {
@@ -96,7 +96,7 @@ impl Change<'_> {
         self.progress.estimated_bytes /= 2;
         self.progress.unmeasured_bytes = self.progress.estimated_bytes;
         self.reshaping = Some(Reshaping::Split {
-            parent: state.narrowed(self.shard_id, KeyRange::new(&range.start, &split.key)),
+            parent: state.narrowed(self.shard.id, KeyRange::new(&range.start, &split.key)),
             child: state.narrowed(split.child_id, KeyRange::new(&split.key, &range.end)),
             child_progress: ShardProgress { position: split.child_position, ..self.progress },
         });

@@ -10,6 +10,7 @@ use concord_proto::v1::{WriteOutcome, WriteResult};
 use prost::Message;
 use rocksdb::WriteBatch;
 
+use super::columns::{Incoming, Versions};
 use super::{Change, Stop};
 use crate::Fault;
 use crate::delta::{DeltaBatch, DeltaRow, mark_key};
@@ -26,10 +27,17 @@ enum Found {
     Nothing,
 }
 
+enum Resolved {
+    /// A late write that changes no value does not show, but its version is noted.
+    Stored { version: u64, shows: bool },
+    /// With the version that it found.
+    Refused(u64),
+}
+
 /// What a delete leaves. A source's versions need not be times, so it has a time of its own.
 #[derive(Clone, Copy)]
 pub(crate) struct Tombstone {
-    version: u64,
+    pub version: u64,
     pub deleted_at: u64,
 }
 
@@ -77,26 +85,24 @@ impl Change<'_> {
                 None if reads(&row) => self.find(&row.key)?,
                 None => Found::Nothing,
             };
-            if !row.updated_col_ids.is_empty() {
-                let Found::Row(_) = found else {
-                    let expects_row = matches!(row.condition, Some(Condition::IfVersion(1..)));
-                    self.report(if expects_row { WriteOutcome::ConditionFailed } else { WriteOutcome::Absent }, 0);
-                    continue;
-                };
-                row.cells = Some(self.updated(&row, known.and_then(|(_, cells)| cells.as_deref()))?);
+            if !row.updated_col_ids.is_empty() && !matches!(found, Found::Row(_)) {
+                let expects_row = matches!(row.condition, Some(Condition::IfVersion(1..)));
+                self.report(if expects_row { WriteOutcome::ConditionFailed } else { WriteOutcome::Absent }, 0);
+                continue;
             }
-            let version = match self.next_version(row.condition, found, write.clock) {
-                Ok(version) => version,
-                Err(current) => {
-                    self.report(WriteOutcome::ConditionFailed, current);
-                    continue;
-                }
-            };
+            let (version, shows) =
+                match self.resolve(&mut row, found, known.and_then(|(_, cells)| cells.clone()), write.clock)? {
+                    Resolved::Stored { version, shows } => (version, shows),
+                    Resolved::Refused(current) => {
+                        self.report(WriteOutcome::ConditionFailed, current);
+                        continue;
+                    }
+                };
             let (outcome, now) = if let Some(row_cells) = &row.cells {
                 stored.clear();
                 cells::push_stored(&mut stored, version, row_cells);
                 self.batch.put_cf(rows, &row.key, &stored);
-                (WriteOutcome::Written, Found::Row(version))
+                (if shows { WriteOutcome::Written } else { WriteOutcome::ConditionFailed }, Found::Row(version))
             } else {
                 self.batch.delete_cf(rows, &row.key);
                 self.batch.put_cf(tombstones, &row.key, Tombstone { version, deleted_at: write.clock }.encode());
@@ -104,9 +110,10 @@ impl Change<'_> {
                 (outcome, Found::Tombstone(version))
             };
             self.report(outcome, version);
-            let written = row.cells.as_ref().map(|cells| (row.key.len() + cells.len()) as u64);
-            self.progress.estimated_bytes += written.unwrap_or(0);
-            self.progress.unmeasured_bytes += written.unwrap_or(DELETED_BYTES_GUESS);
+            match &row.cells {
+                Some(cells) => self.count_written(row.key.len() + cells.len()),
+                None => self.progress.unmeasured_bytes += DELETED_BYTES_GUESS,
+            }
             if let Some(earlier) = &mut earlier {
                 earlier.insert(row.key.clone(), (now, row.cells.clone()));
             }
@@ -118,18 +125,50 @@ impl Change<'_> {
         Ok(())
     }
 
-    /// A row's cells after an update. `written` are those that this batch has given it.
-    fn updated(&self, update: &RowWrite, written: Option<&[u8]>) -> Result<Bytes, Stop> {
-        let apply =
-            |old: &[u8]| cells::updated(old, update.cells.as_deref().unwrap_or_default(), &update.updated_col_ids);
-        let cells = match written {
-            Some(old) => apply(old),
-            None => self.before.with_row(&update.key, |_, old| apply(old))?.unwrap_or(Err(Corrupt("row"))),
+    /// Checks a write's condition, and leaves in it the cells to store. `written` are those that
+    /// this batch has given the row.
+    fn resolve(
+        &mut self,
+        row: &mut RowWrite,
+        found: Found,
+        written: Option<Bytes>,
+        clock: u64,
+    ) -> Result<Resolved, Stop> {
+        let next = self.next_version(row.condition, found, clock);
+        let whole_row = next.map_or_else(Resolved::Refused, |version| Resolved::Stored { version, shows: true });
+        let updated_col_ids = Some(&row.updated_col_ids[..]).filter(|col_ids| !col_ids.is_empty());
+        let (current, version) = match (found, next, row.condition) {
+            (Found::Row(current), Ok(version), _) if updated_col_ids.is_some() => (current, version),
+            // It may still be newer than some columns of an imported row.
+            (Found::Row(current), Err(_), Some(Condition::SourceVersion(source))) => (current, source),
+            _ => return Ok(whole_row),
         };
-        match cells.map_err(Fault::from)? {
-            cells if cells.len() > ROW_BYTES_MAX => Err(Refusal::invalid(RowError::RowTooLarge(cells.len())).into()),
-            cells => Ok(cells.into()),
+        let old = match written {
+            Some(old) => old,
+            None => self.before.with_row(&row.key, |_, old| Bytes::copy_from_slice(old))?.unwrap_or_default(),
+        };
+        let versions = Versions::of_row(current, &old).map_err(Fault::from)?;
+        let new = row.cells.as_deref().unwrap_or_default();
+        if !versions.is_uniform() {
+            let Some(merged) = versions.merge(&old, Incoming { version, col_ids: updated_col_ids, cells: new })? else {
+                return Ok(Resolved::Refused(current));
+            };
+            row.cells = Some(merged.cells);
+            return Ok(Resolved::Stored { version: merged.version, shows: next.is_ok() || merged.changes_values });
         }
+        if next.is_ok() {
+            let updated = cells::updated(&old, new, &row.updated_col_ids).map_err(Fault::from)?;
+            if updated.len() > ROW_BYTES_MAX {
+                return Err(Refusal::invalid(RowError::RowTooLarge(updated.len())).into());
+            }
+            row.cells = Some(updated.into());
+        }
+        Ok(whole_row)
+    }
+
+    pub(super) fn count_written(&mut self, bytes: usize) {
+        self.progress.estimated_bytes += bytes as u64;
+        self.progress.unmeasured_bytes += bytes as u64;
     }
 
     /// The version that a write gets or, if its condition fails, the version that it found.
@@ -160,7 +199,7 @@ impl Change<'_> {
         })
     }
 
-    fn tombstone(&self, key: &[u8]) -> Result<Option<Tombstone>, Fault> {
+    pub(super) fn tombstone(&self, key: &[u8]) -> Result<Option<Tombstone>, Fault> {
         let engine = self.before.engine();
         Ok(engine
             .db
@@ -171,7 +210,7 @@ impl Change<'_> {
     }
 
     /// Puts changed rows into the delta.
-    fn mark(&mut self, table_id: i64, rows: Vec<DeltaRow>) {
+    pub(super) fn mark(&mut self, table_id: i64, rows: Vec<DeltaRow>) {
         // A table with no index needs no marks, as an index's build reads the rows. But while the
         // delta has anything, it may have an older version of these rows, which must not be the last.
         let state = &self.before.state;
@@ -181,7 +220,7 @@ impl Change<'_> {
             self.progress.sequence += 1;
             let batch = DeltaBatch::new(self.progress.sequence, table_id, rows);
             let marks = self.before.engine().family(Family::Marks);
-            self.batch.put_cf(marks, mark_key(self.shard_id, batch.sequence), batch.mark().encode_to_vec());
+            self.batch.put_cf(marks, mark_key(self.shard.id, batch.sequence), batch.mark().encode_to_vec());
             self.delta = Some(batch);
         }
     }

@@ -1,6 +1,7 @@
 //! The leader's work on index files. Each job reads a fixed view, writes its files, and ends in an
 //! `FtsUpdate` that names what it assumed. Nothing changes until that update is applied.
 
+mod fragments;
 mod plan;
 
 use std::io::BufWriter;
@@ -42,6 +43,7 @@ pub enum Job {
 }
 
 /// A finished job. Its files must be on a majority before its update is proposed.
+#[derive(Default)]
 pub struct Prepared {
     pub update: FtsUpdate,
     pub files: Vec<FileInfo>,
@@ -91,7 +93,7 @@ impl Shard {
     fn run_job(&self, job: &Job) -> Result<Option<Prepared>, ReadError> {
         let (view, mut batches) = self.view_with_delta(if *job == Job::Flush { 0 } else { u64::MAX });
         let tracked = |key: &IndexKey| view.state.levels.get(*key).ok_or(ReadError::NotTracked(*key));
-        let mut prepared = Prepared { update: FtsUpdate::default(), files: Vec::new(), holds: Vec::new() };
+        let mut prepared = Prepared::default();
         match job {
             Job::Track { lost } => prepared.update = tracking_update(&view.state, lost).unwrap_or_default(),
             Job::Flush => {

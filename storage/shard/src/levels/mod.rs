@@ -20,7 +20,7 @@ use concord_proto::internal::{FileInfo, FileReference, Refusal, Tracking};
 use concord_proto::v1::FullTextIndexDef;
 
 pub use self::reconcile::{Step, reconcile};
-pub(crate) use self::update::{apply_update, files_of, tracking_update};
+pub(crate) use self::update::{add_fragments, apply_update, check_term, files_of, tracking_update};
 
 /// The keys that a reference may speak for.
 pub(crate) fn bounds_of(reference: &FileReference) -> KeyRange {

@@ -2,8 +2,10 @@
 
 use bytes::Bytes;
 use concord_fts::{IndexKey, Parser, TrackedFtsFieldLayout, TrackedFtsIndexMeta};
+use concord_proto::internal::flush::Output;
 use concord_proto::internal::fts_update::Files;
-use concord_proto::internal::{BuildStep, Compaction, Flush, FtsUpdate, Refusal};
+use concord_proto::internal::shard_command::Command;
+use concord_proto::internal::{BuildStep, Compaction, FileInfo, Flush, FtsUpdate, Ingest, Refusal, Tracking};
 
 use super::encoding::{id_of, key_of};
 use super::{FtsLevels, Step, reconcile};
@@ -27,15 +29,20 @@ pub(crate) fn tracking_update(state: &ShardState, lost: &[IndexKey]) -> Option<F
     (update != FtsUpdate::default()).then_some(update)
 }
 
-/// The ids of the new files that an update would list.
-pub(crate) fn files_of(update: &FtsUpdate) -> Vec<u64> {
-    let references = match &update.files {
-        Some(Files::Flush(flush)) => flush.outputs.iter().flat_map(|output| &output.reference).collect(),
-        Some(Files::Compaction(compaction)) => compaction.outputs.iter().collect(),
-        Some(Files::BuildStep(step)) => step.output.iter().collect(),
-        None => Vec::new(),
+/// The ids of the new files that a command would list.
+pub(crate) fn files_of(command: &Command) -> Vec<u64> {
+    let of_outputs = |outputs: &[Output]| outputs.iter().filter_map(|output| output.reference.as_ref()?.file).collect();
+    let files: Vec<FileInfo> = match command {
+        Command::FtsUpdate(update) => match &update.files {
+            Some(Files::Flush(flush)) => of_outputs(&flush.outputs),
+            Some(Files::Compaction(compaction)) => compaction.outputs.iter().filter_map(|output| output.file).collect(),
+            Some(Files::BuildStep(step)) => step.output.iter().filter_map(|output| output.file).collect(),
+            None => Vec::new(),
+        },
+        Command::Ingest(ingest) => of_outputs(&ingest.fragments),
+        _ => Vec::new(),
     };
-    references.iter().filter_map(|reference| Some(reference.file?.id)).collect()
+    files.iter().map(|file| file.id).collect()
 }
 
 /// The state after an update in an entry of `term`. `first_key` gives where a table's build must
@@ -47,12 +54,7 @@ pub(crate) fn apply_update(
     first_key: impl Fn(i64) -> Option<Bytes>,
 ) -> Result<ShardState, Refusal> {
     state.check_epoch(if update.epoch == 0 { state.descriptor.epoch } else { update.epoch })?;
-    if update.leader_term != 0 && update.leader_term != term {
-        return Err(Refusal::stale(format!(
-            "the work was begun in term {}, and this is term {term}",
-            update.leader_term
-        )));
-    }
+    check_term(update.leader_term, term)?;
     let mut next = state.clone();
     update.remove_tracked_indexes.iter().for_each(|id| next.levels.untrack(key_of(id)));
     track(&mut next, update, first_key)?;
@@ -63,6 +65,14 @@ pub(crate) fn apply_update(
         None => {}
     }
     Ok(next)
+}
+
+/// Files are kept for a proposal only until a later term begins.
+pub(crate) fn check_term(leader_term: u64, term: u64) -> Result<(), Refusal> {
+    if leader_term != 0 && leader_term != term {
+        return Err(Refusal::stale(format!("the work was begun in term {leader_term}, and this is term {term}")));
+    }
+    Ok(())
 }
 
 fn track(state: &mut ShardState, update: &FtsUpdate, first_key: impl Fn(i64) -> Option<Bytes>) -> Result<(), Refusal> {
@@ -99,16 +109,27 @@ fn apply_flush(state: &mut ShardState, flush: &Flush) -> Result<(), Refusal> {
     if flush.after_sequence != state.flushed_sequence {
         return Err(Refusal::stale("another flush came first"));
     }
-    let tracked = state.levels.iter_tracked_indexes().map(|index| Some(index.tracking()));
-    if !tracked.eq(flush.outputs.iter().map(|output| output.index)) {
-        return Err(Refusal::stale("the tracked indexes changed during the flush"));
+    let tracked = state.levels.iter_tracked_indexes().map(|index| index.tracking()).collect();
+    add_newest(&mut state.levels, tracked, &flush.outputs)?;
+    state.flushed_sequence = flush.sequence;
+    Ok(())
+}
+
+pub(crate) fn add_fragments(levels: &mut FtsLevels, ingest: &Ingest) -> Result<(), Refusal> {
+    let tracked = levels.of_table(ingest.table_id).map(|index| index.tracking()).collect();
+    add_newest(levels, tracked, &ingest.fragments)
+}
+
+/// Lists a new file in each of the `tracked` indexes, all of which it must have been built for.
+fn add_newest(levels: &mut FtsLevels, tracked: Vec<Tracking>, outputs: &[Output]) -> Result<(), Refusal> {
+    if !tracked.into_iter().map(Some).eq(outputs.iter().map(|output| output.index)) {
+        return Err(Refusal::stale("the tracked indexes changed while the file was built"));
     }
-    for output in &flush.outputs {
+    for output in outputs {
         if let Some(reference) = &output.reference {
-            state.levels.assumed(output.index)?.references.insert(0, reference.clone());
+            levels.assumed(output.index)?.references.insert(0, reference.clone());
         }
     }
-    state.flushed_sequence = flush.sequence;
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 
 mod asking;
 mod generating;
+mod importing;
 mod layouts;
 mod legacy_bytes;
 mod oracle;

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use concord_codec::{KeyRange, filter, ordered};
 use concord_proto::internal::{Selection, SortKey, Tally};
-use concord_proto::v1::{FtsMatchField, FtsQueryInfo, FtsQueryType, Match, MatchMode, Value};
+use concord_proto::v1::{FtsMatchField, FtsQueryInfo, FtsQueryType, Match, MatchMode, Row, Value};
 use concord_shard::{Job, Prepared, Settings};
 use rand::prelude::*;
 use rand::rngs::StdRng;
@@ -70,6 +70,29 @@ impl Run {
         if !self.under_way.is_empty() {
             self.note("write during a job");
         }
+    }
+
+    /// Either some columns at a version above all, or all columns at one below every write.
+    fn import(&mut self) {
+        let (count, is_newest) = (*[1, 20, 500].choose(&mut self.random).unwrap(), self.random.random_bool(0.6));
+        let brings = |&col_id: &i64| col_id == 1 || !is_newest || self.random.random_bool(0.7);
+        let col_ids: Vec<i64> = (1..=COLUMNS.len() as i64).filter(brings).collect();
+        let mut rows = BTreeMap::new();
+        for _ in 0..count {
+            let id = self.random.random_range(-5..self.ids);
+            let made = self.make.row(id, 8, 1.0);
+            let names = col_ids.iter().map(|&col_id| COLUMNS[col_id as usize - 1].0);
+            if is_newest || self.rig.written_whole.contains(&id) || !self.rig.rows.contains_key(&id) {
+                rows.insert(id, names.fold(Row::new(), |row, name| row.with(name, value_in(&made, name).clone())));
+            }
+        }
+        self.rig.import(if is_newest { self.rig.log_index << 32 } else { 1 }, &col_ids, &rows);
+        for (id, row) in rows {
+            if is_newest || !self.rig.written_whole.contains(&id) {
+                self.rig.expect(id, Some(row), is_newest);
+            }
+        }
+        self.note("import");
     }
 
     fn begin_job(&mut self) {
@@ -246,7 +269,8 @@ impl Run {
 
     fn step(&mut self) {
         match self.random.random_range(0..100) {
-            0..38 => self.write(),
+            0..30 => self.write(),
+            30..38 => self.import(),
             38..60 => self.begin_job(),
             60..82 => self.finish_job(),
             82..90 => self.reshape(),
@@ -284,5 +308,5 @@ fn every_search_equals_the_oracle() {
         run.events.iter().for_each(|(event, count)| *events.entry(event).or_default() += count);
     }
     println!("{events:?}");
-    assert_eq!(events.len(), 11, "something never happened: {events:?}");
+    assert_eq!(events.len(), 12, "something never happened: {events:?}");
 }

@@ -1,6 +1,6 @@
 //! A few stores that are given the same log, and an oracle that is given the same rows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write as _;
 use std::sync::Arc;
 
@@ -112,7 +112,7 @@ impl Node {
         names
     }
 
-    fn copy_file(&self, from: &Node, info: &FileInfo) -> concord_shard::FileHold {
+    pub fn copy_file(&self, from: &Node, info: &FileInfo) -> concord_shard::FileHold {
         let mut file = self.store.files().create().unwrap();
         file.write_all(from.store.files().get(info).unwrap().bytes()).unwrap();
         file.commit(info).unwrap()
@@ -136,10 +136,12 @@ pub struct Rig {
     pub nodes: Vec<Node>,
     pub oracle: Oracle<i64>,
     pub rows: BTreeMap<i64, Row>,
+    /// The ids that a put or delete has spoken for.
+    pub written_whole: BTreeSet<i64>,
     pub table: Table,
     pub term: u64,
     pub feature_level: u32,
-    log_index: u64,
+    pub log_index: u64,
     last_shard: u64,
 }
 
@@ -167,6 +169,7 @@ impl Rig {
             nodes,
             oracle: Oracle::default(),
             rows: BTreeMap::new(),
+            written_whole: BTreeSet::new(),
             table,
             term: 1,
             feature_level,
@@ -279,14 +282,24 @@ impl Rig {
             }
         }
         for (id, row, is_update) in changes {
-            let old = self.rows.remove(&id);
-            self.oracle.delete(&id);
-            let Some(mut row) = row.filter(|_| old.is_some() || !is_update) else { continue };
-            // `get` finds the first of two fields.
-            row.fields.extend(old.filter(|_| is_update).into_iter().flat_map(|old| old.fields));
-            self.oracle.put(id, &["title", "body", "notes"].map(|name| row.get(name).and_then(Value::as_text)));
-            self.rows.insert(id, row);
+            if !is_update || self.rows.contains_key(&id) {
+                self.expect(id, row, is_update);
+            }
         }
+    }
+
+    /// Tells the oracle of a change. A `partial` row keeps the columns that it does not name.
+    pub fn expect(&mut self, id: i64, row: Option<Row>, partial: bool) {
+        let old = self.rows.remove(&id);
+        self.oracle.delete(&id);
+        if !partial {
+            self.written_whole.insert(id);
+        }
+        let Some(mut row) = row else { return };
+        // `get` finds the first of two fields.
+        row.fields.extend(old.filter(|_| partial).into_iter().flat_map(|old| old.fields));
+        self.oracle.put(id, &["title", "body", "notes"].map(|name| row.get(name).and_then(Value::as_text)));
+        self.rows.insert(id, row);
     }
 
     pub fn put(&mut self, id: i64, title: &str, body: &str) {

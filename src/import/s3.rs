@@ -1,0 +1,118 @@
+//! Import files in S3. Endpoint and credentials come from the node's own environment.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::path::Path;
+use object_store::{GetOptions, ObjectStore, ObjectStoreExt, RetryConfig};
+use parking_lot::Mutex;
+
+use crate::{Error, ErrorKind, Result};
+
+const SCHEME: &str = "s3://";
+/// A task tries again by itself, and a caller is waiting for a header.
+const RETRIES_MAX: usize = 3;
+const RETRY_TIME: Duration = Duration::from_secs(5);
+
+/// A client for each bucket that was used, as making one takes a while.
+#[derive(Default)]
+pub(crate) struct Buckets(Mutex<HashMap<String, Arc<AmazonS3>>>);
+
+pub(crate) struct Object {
+    bucket: Arc<AmazonS3>,
+    path: Path,
+}
+
+/// One version of an object.
+pub(crate) struct Listed {
+    pub url: String,
+    pub bytes: u64,
+    pub tag: String,
+}
+
+/// What is not known to be lasting is `Unavailable`, and is tried again.
+fn failed(error: object_store::Error) -> Error {
+    use object_store::Error::{NotFound, PermissionDenied, Precondition, Unauthenticated};
+    match error {
+        NotFound { .. } => Error::new(ErrorKind::NotFound, "there is no such object"),
+        Precondition { .. } => Error::conflict("the object was replaced during the import"),
+        PermissionDenied { .. } | Unauthenticated { .. } => Error::conflict(
+            "S3 refused the node's credentials; check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY there",
+        ),
+        error => Error::unavailable(format!("{error:.600}")),
+    }
+}
+
+/// A URL's bucket and key.
+fn split(url: &str) -> Result<(&str, &str)> {
+    let is_name =
+        |bucket: &str| !bucket.is_empty() && bucket.bytes().all(|c| c.is_ascii_alphanumeric() || b"-._".contains(&c));
+    let rest = url.strip_prefix(SCHEME).ok_or_else(|| Error::invalid("an input is a staged file or an s3:// URL"))?;
+    Some(rest.split_once('/').unwrap_or((rest, ""))).filter(|(bucket, _)| is_name(bucket)).ok_or_else(|| {
+        Error::invalid("write an S3 URL as s3://BUCKET/KEY; the endpoint and credentials are the nodes' own settings")
+    })
+}
+
+impl Buckets {
+    pub fn object(&self, url: &str) -> Result<Object> {
+        let (name, key) = split(url)?;
+        let path = Path::parse(key).map_err(Error::invalid)?;
+        if let Some(bucket) = self.0.lock().get(name) {
+            return Ok(Object { bucket: bucket.clone(), path });
+        }
+        let retry = RetryConfig { max_retries: RETRIES_MAX, retry_timeout: RETRY_TIME, ..RetryConfig::default() };
+        let built = AmazonS3Builder::from_env().with_bucket_name(name).with_retry(retry).build();
+        let bucket =
+            Arc::new(built.map_err(|error| Error::conflict(format!("the node's S3 settings do not work: {error}")))?);
+        self.0.lock().insert(name.to_owned(), bucket.clone());
+        Ok(Object { bucket, path })
+    }
+
+    /// The object at a URL, or those in the folder if it ends in `/`, but at most `count_max`.
+    pub async fn list(&self, url: &str, count_max: usize) -> Result<Vec<Listed>> {
+        let (Object { bucket, path }, (name, key)) = (self.object(url)?, split(url)?);
+        let mut found = Vec::new();
+        if key.is_empty() || key.ends_with('/') {
+            let mut objects = bucket.list(Some(&path));
+            while let Some(object) = objects.try_next().await.map_err(failed)?.filter(|_| found.len() < count_max) {
+                // Consoles mark a folder with an empty object.
+                found.extend(Some(object).filter(|object| object.size > 0));
+            }
+        } else {
+            found.push(bucket.head(&path).await.map_err(failed)?);
+        }
+        if found.is_empty() {
+            return Err(Error::new(ErrorKind::NotFound, "the folder has no objects"));
+        }
+        let listed = found.into_iter().map(|object| Listed {
+            url: format!("{SCHEME}{name}/{}", object.location),
+            bytes: object.size,
+            tag: object.e_tag.unwrap_or_default(),
+        });
+        Ok(listed.collect())
+    }
+}
+
+impl Object {
+    pub async fn read(&self, range: Range<u64>, tag: &str) -> Result<Bytes> {
+        let if_match = (!tag.is_empty()).then(|| tag.to_owned());
+        let options = GetOptions { range: Some(range.into()), if_match, ..GetOptions::default() };
+        self.bucket.get_opts(&self.path, options).await.map_err(failed)?.bytes().await.map_err(failed)
+    }
+
+    /// Removes the object, unless another has taken its name since it had `tag`.
+    pub async fn delete(&self, tag: &str) -> Result<()> {
+        match self.bucket.head(&self.path).await.map_err(failed) {
+            Ok(found) if found.e_tag.as_deref().unwrap_or_default() == tag => {
+                self.bucket.delete(&self.path).await.map_err(failed)
+            }
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => Ok(()),
+        }
+    }
+}

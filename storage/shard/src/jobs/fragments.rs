@@ -1,0 +1,31 @@
+//! The leader's part of an import: index fragments for the rows of a row file.
+
+use bytes::Bytes;
+use concord_fts::SourceRow;
+use concord_proto::internal::flush::Output;
+use concord_proto::internal::{Ingest, ShardTable};
+
+use super::{DEDICATED_LEVEL, Prepared};
+use crate::{Fault, ShardView, row_files};
+
+impl ShardView {
+    /// Builds a fragment for each tracked index of the table. The command lacks its row file and term.
+    pub fn prepare_ingest(&self, at: &ShardTable, row_file: Bytes) -> Result<(Ingest, Prepared), Fault> {
+        let file = row_files::decode(row_file)?;
+        let rows: Vec<_> = file.rows.iter().map(|row| SourceRow { key: &row.key, cells: Some(&row.cells) }).collect();
+        let (mut prepared, indexes) = (Prepared::default(), || self.state.levels.of_table(at.table_id));
+        let references = prepared.write_file(self, DEDICATED_LEVEL, |writer| {
+            indexes().map(|index| writer.add_rows(index.meta(), index.parser(), &rows)).collect()
+        })?;
+        let fragments =
+            indexes().zip(references).map(|(index, reference)| Output { index: Some(index.tracking()), reference });
+        let ingest = Ingest {
+            epoch: at.epoch,
+            table_id: at.table_id,
+            schema_version: at.schema_version,
+            fragments: fragments.collect(),
+            ..Ingest::default()
+        };
+        Ok((ingest, prepared))
+    }
+}
