@@ -48,5 +48,6 @@ async fn the_examples_on_queries_print_what_the_page_shows() {
         return std::fs::write(root.join("docs/queries.md"), actual).unwrap();
     }
     actual.lines().zip(page.lines()).for_each(|(printed, shown)| assert_eq!(printed, shown));
-    assert!(actual == page && commands > 15);
+    assert!(actual == page && commands >= 15);
+    assert_eq!(commands, page.lines().filter(|line| line.starts_with("$ ")).count(), "an example was not run");
 }
