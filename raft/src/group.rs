@@ -1,7 +1,6 @@
 //! This node's replica of one group: proposing to it, and reading and changing its membership.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use crate::barrier::Rounds;
 use crate::network::Network;
 use crate::node_of;
+use crate::purge::Unwanted;
 use crate::types::{Command, LogId, Raft, Types, replica_id};
 
 /// A member that has not answered its leader for this long counts as down.
@@ -99,8 +99,7 @@ pub struct Group {
     pub(crate) applied: watch::Receiver<u64>,
     pub(crate) rounds: Rounds,
     pub(crate) removed: CancellationToken,
-    /// The log is to be purged up to this index, however short it is.
-    pub(crate) unwanted: AtomicU64,
+    pub(crate) unwanted: parking_lot::Mutex<Unwanted>,
 }
 
 impl Group {

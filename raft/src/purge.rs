@@ -15,6 +15,13 @@ const IDLE_SHARE: u64 = 16;
 const PATIENCE: u64 = 32;
 const SYNC_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Entries that are to be purged however short the log is, as their payloads lie beside it.
+#[derive(Default)]
+pub(crate) struct Unwanted {
+    last_index: u64,
+    payload_bytes: u64,
+}
+
 /// What is remembered of a group from one look to the next.
 pub(crate) struct Activity {
     applied: u64,
@@ -41,11 +48,12 @@ impl Group {
         let keep_bytes = if idle { retention_bytes / IDLE_SHARE } else { retention_bytes };
         let (bytes, surplus) = self.network.log.measure(keep_bytes);
         let surplus = surplus.filter(|_| bytes > keep_bytes + keep_bytes / 4).unwrap_or(0);
-        let mut last = surplus.max(self.unwanted.swap(0, Ordering::Relaxed));
+        let unwanted = std::mem::take(&mut *self.unwanted.lock());
+        let mut last = surplus.max(unwanted.last_index);
         if last == 0 {
             return false;
         }
-        if bytes / PATIENCE < retention_bytes {
+        if bytes.saturating_add(unwanted.payload_bytes) / PATIENCE < retention_bytes {
             last = last.min(self.needed_by_followers());
         }
         let (last, purged) = (last.min(applied), self.metrics.borrow_watched().purged.map_or(0, |id| id.index));
@@ -57,10 +65,14 @@ impl Group {
         self.raft.with_raft_state(|state| state.log_ids.last().map_or(0, |id| id.index)).await.ok()
     }
 
-    /// Asks for the log to be purged up to `index` once no live follower needs it, and returns
-    /// the index up to which it is gone for good.
-    pub async fn purge_soon(&self, index: u64) -> u64 {
-        self.unwanted.store(index, Ordering::Relaxed);
+    /// Asks for the log to be purged up to `index`, and returns the index up to which it is gone for
+    /// good. `payload_bytes` count against the patience with followers.
+    pub async fn purge_soon(&self, index: u64, payload_bytes: u64) -> u64 {
+        {
+            let unwanted = &mut *self.unwanted.lock();
+            unwanted.last_index = unwanted.last_index.max(index);
+            unwanted.payload_bytes = unwanted.payload_bytes.max(payload_bytes);
+        }
         self.network.log.durably_purged().await.unwrap_or(0)
     }
 

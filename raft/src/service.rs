@@ -12,13 +12,16 @@ use concord_proto::internal::raft_server::{Raft, RaftServer};
 use concord_proto::internal::reply::Response as CallResponse;
 use concord_proto::internal::{AppendReply, AppendRequest, Call, Calls, Replies, Reply, SnapshotPart, Vote};
 use futures::stream::{self, BoxStream, FuturesUnordered};
-use futures::{StreamExt, future};
+use futures::{StreamExt, TryStreamExt, future};
 use openraft::raft::TransferLeaderRequest;
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::wire::{Wire, required};
 use crate::{Host, PayloadFetch, snapshot};
+
+/// Each payload passes through memory.
+const FETCHES_AT_ONCE: usize = 2;
 
 /// The gRPC service. It refuses everything until the node belongs to a cluster and has a host.
 pub struct RaftService(Arc<ArcSwapOption<Host>>);
@@ -94,7 +97,8 @@ async fn append_all(
         let (host, applied) = (host.clone(), *applied.borrow());
         async move {
             let request = requests.next().await?;
-            let fetched = future::try_join_all(payloads(&host, to.group, leader, &request, applied)).await;
+            let fetched = stream::iter(payloads(&host, to.group, leader, &request, applied)).buffered(FETCHES_AT_ONCE);
+            let fetched: Result<Vec<_>, _> = fetched.boxed().try_collect().await;
             let guards = fetched.inspect_err(|error| tracing::debug!("group {}: {error}", to.group)).ok()?;
             Some((Wire::from_wire(request), (requests, guards)))
         }

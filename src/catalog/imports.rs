@@ -38,7 +38,7 @@ pub(super) fn start(state: &mut CatalogState, start: StartImport) -> Result<u64,
     state.last_import_id += 1;
     job.job_id = state.last_import_id;
     state.imports.push(job);
-    settle(state);
+    settle(state, state.last_import_id);
     Ok(state.last_import_id)
 }
 
@@ -49,7 +49,7 @@ pub(super) fn advance(state: &mut CatalogState, advance: AdvanceImport) -> Resul
     if advance.done_bytes > task.done_bytes {
         (task.done_bytes, task.rows) = (advance.done_bytes, advance.rows);
     }
-    settle(state);
+    settle(state, advance.job_id);
     Ok(())
 }
 
@@ -64,23 +64,41 @@ pub(super) fn end(state: &mut CatalogState, end: EndImport) -> Result<(), Refusa
     if let Some(job) = running(state, end.job_id)? {
         (job.state, job.error) = (end.state, end.error);
     }
-    settle(state);
+    settle(state, end.job_id);
     Ok(())
 }
 
-/// Ends the jobs that have nothing left to do, and forgets the oldest finished ones.
-fn settle(state: &mut CatalogState) {
+/// Ends a job that has nothing left to do. Then forgets the finished jobs that have been still the longest.
+fn settle(state: &mut CatalogState, job_id: u64) {
+    let Some(place) = state.imports.iter().position(|job| job.job_id == job_id) else { return };
+    let job = &mut state.imports[place];
+    if job.state() == ImportState::Running && !job.delete_inputs && job.tasks.iter().all(is_done) {
+        job.set_state(ImportState::Succeeded);
+    } else if job.state() == ImportState::Running {
+        return;
+    }
+    state.imports[place..].rotate_left(1);
     let (mut jobs, mut tasks, mut forgotten) = (0, 0, Vec::new());
-    for job in state.imports.iter_mut().rev() {
-        if job.state() == ImportState::Running {
-            // One that ends just now stays for at least this round, so that its watchers see it.
-            if !job.delete_inputs && job.tasks.iter().all(is_done) {
-                job.set_state(ImportState::Succeeded);
-            }
-            continue;
-        }
+    for job in state.imports.iter().rev().filter(|job| job.state() != ImportState::Running) {
         (jobs, tasks) = (jobs + 1, tasks + job.tasks.len());
         forgotten.extend((jobs > FINISHED_JOBS_MAX || tasks > TASKS_MAX).then_some(job.job_id));
     }
     state.imports.retain(|job| !forgotten.contains(&job.job_id));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_job_is_remembered_after_many_short_ones() {
+        let mut state = CatalogState::default();
+        for file_bytes in [9].into_iter().chain([0; 2 * FINISHED_JOBS_MAX]) {
+            let job = ImportJob { tasks: vec![ImportTask { file_bytes, ..Default::default() }], ..Default::default() };
+            start(&mut state, StartImport { job: Some(job), tables: Vec::new() }).unwrap();
+        }
+        advance(&mut state, AdvanceImport { job_id: 1, task: 0, done_bytes: 9, rows: 1 }).unwrap();
+        let last = state.imports.last().unwrap();
+        assert_eq!((state.imports.len(), last.job_id, last.state()), (FINISHED_JOBS_MAX, 1, ImportState::Succeeded));
+    }
 }

@@ -1,7 +1,7 @@
 //! The loop that runs this node's import tasks. On the catalog's leader it also moves tasks off
 //! nodes that are down, and deletes inputs. It decides from the catalog alone, so a restart resumes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -50,7 +50,11 @@ fn duties(catalog: &Catalog, node: u64, leads: bool) -> Vec<Duty> {
         let own = (0..).zip(&job.tasks).filter(move |(_, task)| task.node_id == node && !is_done(task));
         own.map(|(number, _)| Duty::Task { job_id: job.job_id, number })
     });
-    let finished = catalog.running_imports().filter(|job| leads && job.tasks.iter().all(is_done));
+    let unfinished = catalog.running_imports().flat_map(|job| &job.tasks).filter(|task| leads && !is_done(task));
+    // Another job may be reading the same object.
+    let needed: HashSet<&str> = unfinished.map(name).collect();
+    let finished =
+        catalog.running_imports().filter(|job| leads && !job.tasks.iter().any(|task| needed.contains(name(task))));
     tasks.take(TASKS_AT_ONCE).chain(finished.map(|job| Duty::DeleteInputs { job_id: job.job_id })).collect()
 }
 
@@ -157,5 +161,26 @@ impl Member {
             buckets.object(url)?.delete(tag).await.map_err(blame)?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use concord_proto::v1::ImportInput;
+
+    use super::*;
+
+    #[test]
+    fn an_object_is_deleted_only_once_no_job_has_to_read_it() {
+        let job = |job_id, done_bytes| {
+            let input = Some(ImportInput { name: "s3://bucket/key".into(), staged: None });
+            let task = ImportTask { input, file_bytes: 9, done_bytes, node_id: 2, ..ImportTask::default() };
+            ImportJob { job_id, tasks: vec![task], delete_inputs: true, ..ImportJob::default() }
+        };
+        let mut catalog = Catalog::default();
+        catalog.state.imports = vec![job(1, 9), job(2, 5)];
+        assert!(duties(&catalog, 1, true).is_empty());
+        catalog.state.imports[1].set_state(ImportState::Cancelled);
+        assert!(duties(&catalog, 1, true) == [Duty::DeleteInputs { job_id: 1 }]);
     }
 }

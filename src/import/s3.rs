@@ -44,18 +44,30 @@ fn failed(error: object_store::Error) -> Error {
         PermissionDenied { .. } | Unauthenticated { .. } => Error::conflict(
             "S3 refused the node's credentials; check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY there",
         ),
-        error => Error::unavailable(format!("{error:.600}")),
+        error => Error::unavailable(without_body(&error.to_string())),
     }
+}
+
+/// A reply's body can repeat the credentials, so only its code is kept.
+fn without_body(message: &str) -> String {
+    let (start, body) = message.split_once('<').unwrap_or((message, ""));
+    let code = body.split_once("Code>").and_then(|(_, rest)| rest.split('<').next()).unwrap_or_default();
+    format!("{start:.600}{code:.60}")
+}
+
+/// Whether a URL has settings in it, as TiDB's may. It must then not be repeated in a message.
+pub(crate) fn has_settings(url: &str) -> bool {
+    url.strip_prefix(SCHEME).is_some_and(|rest| rest.contains('?') || split(url).is_err())
 }
 
 /// A URL's bucket and key.
 fn split(url: &str) -> Result<(&str, &str)> {
     let is_name =
         |bucket: &str| !bucket.is_empty() && bucket.bytes().all(|c| c.is_ascii_alphanumeric() || b"-._".contains(&c));
-    let rest = url.strip_prefix(SCHEME).ok_or_else(|| Error::invalid("an input is a staged file or an s3:// URL"))?;
-    Some(rest.split_once('/').unwrap_or((rest, ""))).filter(|(bucket, _)| is_name(bucket)).ok_or_else(|| {
-        Error::invalid("write an S3 URL as s3://BUCKET/KEY; the endpoint and credentials are the nodes' own settings")
-    })
+    let parts = url.strip_prefix(SCHEME).map(|rest| rest.split_once('/').unwrap_or((rest, "")));
+    parts
+        .filter(|(bucket, _)| is_name(bucket))
+        .ok_or_else(|| Error::invalid("an input is a staged file or an s3:// URL"))
 }
 
 impl Buckets {
@@ -114,5 +126,18 @@ impl Object {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
             _ => Ok(()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_message_repeats_a_secret() {
+        let reply = "400 Bad Request: <?xml?><Error><Code>ExpiredToken</Code><Token-0>hush</Token-0></Error>";
+        assert_eq!(without_body(reply), "400 Bad Request: ExpiredToken");
+        assert!(has_settings("s3://bucket/key?secret-access-key=hush") && has_settings("s3://key:hush@bucket/key"));
+        assert!(!has_settings("s3://bucket/a@b.bin") && !has_settings("what?.bin"));
     }
 }

@@ -18,8 +18,9 @@ use crate::catalog::Catalog;
 use crate::member::Member;
 use crate::{Error, ErrorKind, Result};
 
-/// A file that no job takes up is removed this long after its last piece.
-const UNUSED_TIME_MAX: Duration = Duration::from_secs(3600);
+/// A file that no job takes up is removed once no file has grown for this long, as a folder is sent file by file.
+const SILENCE_MAX: Duration = Duration::from_secs(3600);
+const UNUSED_TIME_MAX: Duration = Duration::from_secs(24 * 3600);
 
 pub(crate) struct Staging {
     folder: PathBuf,
@@ -90,8 +91,9 @@ impl Staging {
                 *in_use.entry(file.file_id).or_default() |= job.state() == ImportState::Running;
             }
         }
+        let is_silent = self.written.lock().values().all(|written| written.elapsed() >= SILENCE_MAX);
         let is_spent = |(id, written): &(&u64, &Instant)| {
-            in_use.get(id).map_or_else(|| written.elapsed() >= UNUSED_TIME_MAX, |in_use| !in_use)
+            in_use.get(id).map_or_else(|| is_silent || written.elapsed() >= UNUSED_TIME_MAX, |in_use| !in_use)
         };
         let spent: Vec<u64> = self.written.lock().iter().filter(is_spent).map(|(id, _)| *id).collect();
         for file_id in spent {

@@ -2,6 +2,7 @@
 //! sends each shard's leader its part as a row file. A chunk that goes in twice changes nothing.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -52,6 +53,8 @@ struct Converter {
     max_kv_bytes: u64,
     file_bytes: u64,
     chunk_bytes: usize,
+    /// The most rows in one row file. It falls when the rows that they are merged with are long.
+    rows_max: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -137,6 +140,7 @@ impl Member {
             max_kv_bytes: task.max_kv_bytes,
             file_bytes: record.file_bytes,
             chunk_bytes: self.store.settings().flush_bytes.min(CHUNK_BYTES_MAX),
+            rows_max: AtomicUsize::new(usize::MAX),
         });
 
         let chunks = stream::unfold(Some(record.done_bytes), |offset| async move {
@@ -190,6 +194,7 @@ impl Member {
                 match catalog.route_of(&last.key) {
                     Ok(route) => {
                         let first = rows.partition_point(|row| row.key < route.described().start_key);
+                        let first = first.max(rows.len().saturating_sub(converter.rows_max.load(Ordering::Relaxed)));
                         parts.push((route.clone(), rows.split_off(first)));
                     }
                     Err(error) => {
@@ -207,11 +212,16 @@ impl Member {
             };
             let refused: Vec<_> = stream::iter(parts).map(send).buffered(SHARDS_AT_ONCE).boxed().collect().await;
             for (error, encoded, timed_out) in refused.into_iter().rev().flatten() {
-                if !error.is_retryable() {
+                let refused = RowFile::decode(encoded)?.rows;
+                if error.kind() == ErrorKind::Conflict && refused.len() > 1 {
+                    converter.rows_max.fetch_min(refused.len() / 2, Ordering::Relaxed);
+                } else if error.is_retryable() {
+                    failure = Some(error);
+                    time = if timed_out { (2 * time).min(16 * FIRST_INGEST_TIME) } else { time };
+                } else {
                     return Err(error);
                 }
-                rows.extend(RowFile::decode(encoded)?.rows);
-                (failure, time) = (Some(error), if timed_out { (2 * time).min(16 * FIRST_INGEST_TIME) } else { time });
+                rows.extend(refused);
             }
             if let Some(failure) = failure {
                 tracing::debug!("an import into `{}` will try again: {failure}", task.table);

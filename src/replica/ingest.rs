@@ -68,8 +68,13 @@ impl Member {
     }
 
     pub async fn read_row_file(&self, wanted: RowFileCopy) -> Result<Bytes> {
-        let files = self.store.row_files().clone();
-        Ok(spawn_blocking(move || files.read(wanted.shard_id, &wanted.file.unwrap_or_default())).await??)
+        let (files, shard_id) = (self.store.row_files().clone(), wanted.shard_id);
+        let read = spawn_blocking(move || files.read(shard_id, &wanted.file.unwrap_or_default())).await?;
+        if let (Err(error), Ok(replica)) = (&read, self.replica(shard_id)) {
+            tracing::warn!("shard {shard_id}: a follower will get a snapshot in place of a row file: {error}");
+            replica.group.purge_soon(replica.shard.view().applied_index(), u64::MAX).await;
+        }
+        Ok(read?)
     }
 
     /// Has the logs purged that name row files, and removes the files whose entries are gone.
@@ -104,7 +109,8 @@ impl Member {
     async fn keep_purged(&self, replica: &Replica, files: &mut Vec<IdleRowFile>) {
         let Some(last_index) = replica.group.last_log_index().await else { return files.clear() };
         let needed_until = |file: &IdleRowFile| self.store.row_files().needed_until(file, last_index);
-        let purged = replica.group.purge_soon(files.iter().filter_map(needed_until).max().unwrap_or(0)).await;
+        let bytes = files.iter().map(|file| self.store.row_files().bytes(file)).sum();
+        let purged = replica.group.purge_soon(files.iter().filter_map(needed_until).max().unwrap_or(0), bytes).await;
         files.retain(|file| needed_until(file).is_some_and(|index| index <= purged));
     }
 }

@@ -12,6 +12,7 @@ use concord_shard::Job;
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
 
 use crate::deadline::{Deadline, PATIENCE};
 use crate::member::{Member, Replica};
@@ -70,15 +71,21 @@ impl Member {
             return Err(Error::unavailable("the leader changed during the job"));
         }
         let (status, started) = (replica.group.status(), Instant::now());
+        // A row file is sent from memory, and a straggler fetches it by itself.
+        let given_up = CancellationToken::new();
+        let _give_up = given_up.clone().drop_guard();
         let (sender, mut results) = mpsc::unbounded_channel();
         for &node in status.voters.iter().chain(&status.learners).filter(|&&node| node != self.id()) {
             let (transfers, files, sender) = (Arc::clone(&self.transfers), files.to_vec(), sender.clone());
-            let rows = rows.clone();
+            let (rows, given_up) = (rows.clone(), given_up.clone());
             let push = async move {
+                if let Some(rows) = rows {
+                    given_up.run_until_cancelled(transfers.push_rows(node, rows)).await.transpose()?;
+                }
                 for file in files {
                     transfers.push(node, file, status.group, term).await?;
                 }
-                if let Some(rows) = rows { transfers.push_rows(node, rows).await } else { Ok(()) }
+                Result::<()>::Ok(())
             };
             self.lifetime.spawn(async move { drop(sender.send((node, push.await))) });
         }

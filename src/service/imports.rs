@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use crate::catalog::TASKS_MAX;
 use crate::deadline::{Deadline, PATIENCE};
 use crate::import::check::{FIRST_ENTRY_BYTES_MAX, targets};
-use crate::import::{Buckets, Input};
+use crate::import::{Buckets, Input, has_settings};
 use crate::member::Member;
 use crate::{Error, Result};
 
@@ -28,6 +28,8 @@ fn check(request: &StartImportRequest) -> Result<()> {
         "name at least one file".to_owned()
     } else if request.inputs.iter().any(|input| input.name.len() > NAME_BYTES_MAX) {
         format!("a file's name can have at most {NAME_BYTES_MAX} bytes")
+    } else if request.inputs.iter().any(|input| has_settings(&input.name)) {
+        "write an S3 URL as s3://BUCKET/KEY; the endpoint and credentials are the nodes' own settings".to_owned()
     } else if request.max_kv_bytes > KV_BYTES_MAX {
         format!("max_kv_bytes can be at most {KV_BYTES_MAX}")
     } else if request.keyspace_id.is_some_and(|id| id > KEYSPACE_ID_MAX) {
@@ -121,7 +123,9 @@ impl Member {
     }
 
     pub(super) async fn list_imports(&self, deadline: Deadline) -> Result<ListImportsResponse> {
-        Ok(ListImportsResponse { jobs: self.fresh_catalog(deadline).await?.state.imports.clone() })
+        let mut jobs = self.fresh_catalog(deadline).await?.state.imports.clone();
+        jobs.sort_by_key(|job| job.job_id);
+        Ok(ListImportsResponse { jobs })
     }
 
     pub(super) async fn cancel_import(&self, job_id: u64, deadline: Deadline) -> Result<ImportJob> {

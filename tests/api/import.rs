@@ -234,3 +234,19 @@ async fn imported_rows_outlive_a_restart() {
     assert_eq!(node.get_import(ImportRequest { job_id: job.job_id }).await.unwrap().state(), ImportState::Succeeded);
     assert_sound(&node).await;
 }
+
+#[tokio::test]
+async fn a_short_column_is_merged_into_more_long_rows_than_one_step_takes() {
+    let ((node, _folder), files) = (chunking_node().await, Files::empty());
+    let indexes = vec![(1, "titles".into(), vec!["title".into()]), (2, "bodies".into(), vec!["body".into()])];
+    let (table, long) = (TextTable { indexes, ..docs() }, format!("iron{}", " ".repeat(4 << 20)));
+    for (index_id, text) in [(2, &long[..]), (1, "kettle")] {
+        let mut file = FileWriter::new(Vec::new(), &table, COMMIT_TS).unwrap();
+        (0..18).for_each(|id| file.push_row(index_id, id, &[Some(text)]).unwrap());
+        imported(&node, &[&files.add("a.bin", &file.finish().unwrap())], &Options::default()).await;
+    }
+    for (index, word) in [("titles", "kettle"), ("bodies", "iron")] {
+        let search = SearchRequest { keys_only: true, ..SearchRequest::new("docs", index, word).with_count() };
+        assert_eq!(node.search(search).await.unwrap().total, Some(18));
+    }
+}

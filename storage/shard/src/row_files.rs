@@ -107,6 +107,10 @@ impl RowFiles {
         idle.map(|(&name, slot)| IdleRowFile { name, held_at: slot.held_at }).collect()
     }
 
+    pub fn bytes(&self, file: &IdleRowFile) -> u64 {
+        fs::metadata(self.path(file.name)).map_or(0, |metadata| metadata.len())
+    }
+
     /// Takes the last index that the log had after the file was idle. Returns how far the log must
     /// be purged for the file to go.
     pub fn needed_until(&self, file: &IdleRowFile, last_index: u64) -> Option<u64> {
@@ -148,13 +152,13 @@ impl RowFileHold {
         self.files.path((self.shard_id, self.info.id))
     }
 
-    /// Whether the file is here, and would be after a power cut.
+    /// Whether a sound copy is here, and would be after a power cut.
     pub fn is_here(&self) -> Result<bool, Fault> {
-        let exists = self.path().try_exists()?;
-        if exists {
+        let is_sound = self.files.read(self.shard_id, &self.info).is_ok();
+        if is_sound {
             File::open(&self.files.folder)?.sync_all()?;
         }
-        Ok(exists)
+        Ok(is_sound)
     }
 
     /// Verifies the bytes, and stores them durably.

@@ -12,7 +12,7 @@ use concord_proto::internal::Refusal;
 use super::Stop;
 use crate::Fault;
 
-const NOTES: i64 = 0;
+const NOTES: i64 = cells::HIDDEN_COL_ID;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Versions {

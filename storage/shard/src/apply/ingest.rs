@@ -7,7 +7,7 @@
 use std::fs::{self, File};
 
 use bytes::Bytes;
-use concord_codec::cells;
+use concord_codec::{Table, cells, json};
 use concord_hooks::failpoint;
 use concord_proto::internal::row_file::Row;
 use concord_proto::internal::{Ingest, PendingIngest, Refusal, RowFile};
@@ -24,12 +24,25 @@ use crate::{Fault, ShardState, row_files};
 
 /// Less than this share of the flush size is not worth a file of its own.
 const SST_SHARE_MIN: usize = 16;
+/// Bounds the memory of a merge with long rows. It is no setting, as every replica must refuse alike.
+const MERGED_BYTES_MAX: usize = 64 << 20;
+
+impl Stop {
+    fn in_row(self, table: &Table, key: &[u8]) -> Self {
+        match (self, table.decode_key(key)) {
+            (Self::Refused(refusal), Ok(key)) => {
+                Refusal::new(refusal.kind(), format!("key {}: {}", json::from_key(&key), refusal.message)).into()
+            }
+            (stop, _) => stop,
+        }
+    }
+}
 
 impl Change<'_> {
     pub(super) fn ingest(&mut self, ingest: &Ingest, term: u64) -> Result<(), Stop> {
         let (view, engine) = (self.before, self.before.engine());
         view.state.check_epoch(ingest.epoch)?;
-        view.state.check_table(ingest.table_id, ingest.schema_version)?;
+        let table = view.state.check_table(ingest.table_id, ingest.schema_version)?;
         check_term(ingest.leader_term, term)?;
         let mut state = ShardState::clone(&view.state);
         add_fragments(&mut state.levels, ingest)?;
@@ -46,15 +59,20 @@ impl Change<'_> {
             (view.has_keys(Family::Rows, keys())?, view.has_keys(Family::Tombstones, keys())?);
         let (_, batches) = self.shard.view_with_delta(0);
         let unflushed = newest_rows(&batches, ingest.table_id, &range);
-        let (mut new, mut known, mut has_merged) = (Vec::new(), Vec::new(), false);
+        let (mut new, mut known, mut merged_bytes) = (Vec::new(), Vec::new(), 0);
         for ((row, has_row), has_tombstone) in file.rows.iter().zip(has_row).zip(has_tombstone) {
-            if has_row || has_tombstone || unflushed.binary_search_by(|other| other.key.cmp(&row.key)).is_ok() {
-                known.push(self.merge_row(&file, row, &mut has_merged)?);
-            } else {
+            if !has_row && !has_tombstone && unflushed.binary_search_by(|other| other.key.cmp(&row.key)).is_err() {
                 new.push(row);
+                continue;
             }
+            let (merged, changed) = self.merge_row(&file, row).map_err(|stop| stop.in_row(table, &row.key))?;
+            merged_bytes += merged.cells.as_ref().map_or(0, Bytes::len);
+            if merged_bytes > MERGED_BYTES_MAX {
+                return Err(Refusal::conflict("the rows to merge are too long; send fewer at a time").into());
+            }
+            known.push((merged, changed));
         }
-        if new.is_empty() && !has_merged {
+        if new.is_empty() && !known.iter().any(|(_, changed)| *changed) {
             return Ok(());
         }
         if new.is_empty() {
@@ -71,7 +89,7 @@ impl Change<'_> {
     }
 
     /// What a key that is not new holds after the import, and whether that is a change.
-    fn merge_row(&mut self, file: &RowFile, row: &Row, has_merged: &mut bool) -> Result<(DeltaRow, bool), Stop> {
+    fn merge_row(&mut self, file: &RowFile, row: &Row) -> Result<(DeltaRow, bool), Stop> {
         let (versions, old) =
             match self.before.with_row(&row.key, |version, old| (version, Bytes::copy_from_slice(old)))? {
                 Some((version, old)) => (Versions::of_row(version, &old).map_err(Fault::from)?, Some(old)),
@@ -87,7 +105,6 @@ impl Change<'_> {
         cells::push_stored(&mut stored, merged.version, &merged.cells);
         self.batch.put_cf(self.before.engine().family(Family::Rows), &key, stored);
         self.count_written(key.len() + row.cells.len());
-        *has_merged = true;
         Ok((DeltaRow { key, cells: Some(merged.cells) }, true))
     }
 

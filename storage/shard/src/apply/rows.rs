@@ -149,7 +149,8 @@ impl Change<'_> {
         };
         let versions = Versions::of_row(current, &old).map_err(Fault::from)?;
         let new = row.cells.as_deref().unwrap_or_default();
-        if !versions.is_uniform() {
+        let is_copied_update = updated_col_ids.is_some() && matches!(row.condition, Some(Condition::SourceVersion(_)));
+        if is_copied_update || !versions.is_uniform() {
             let Some(merged) = versions.merge(&old, Incoming { version, col_ids: updated_col_ids, cells: new })? else {
                 return Ok(Resolved::Refused(current));
             };

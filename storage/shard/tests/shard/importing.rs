@@ -104,6 +104,19 @@ fn each_column_ends_at_its_highest_version_in_any_order() {
 }
 
 #[test]
+fn a_copied_update_leaves_its_other_columns_to_an_older_import() {
+    let mut rig = Rig::with(vec![]);
+    for (version, title, updated_col_ids) in [(10, "put", vec![]), (30, "updated", vec![1, TITLE])] {
+        let row = rig.row_write(7, Some([Some(title), None, None]));
+        let write = RowWrite { condition: Some(SourceVersion(version)), updated_col_ids, ..row };
+        rig.apply(FIRST_SHARD, Command::Write(rig.write_command(FIRST_SHARD, vec![write]))).unwrap();
+    }
+    let row = Row::new().with("id", 7).with("title", "imported").with("body", "imported");
+    rig.import(20, &[1, TITLE, BODY], &BTreeMap::from([(7, row)]));
+    assert_eq!(rig.stored(7), Some((30, [Some("updated".into()), Some("imported".into())])));
+}
+
+#[test]
 fn importing_twice_changes_nothing_and_a_later_write_wins() {
     let mut rig = Rig::with(vec![modern(1, &[TITLE])]);
     rig.import(1 << 60, &[1, TITLE], &kettles());
