@@ -4,6 +4,7 @@
 //! id, which takes over the name once every shard has built it.
 
 use concord_codec::tidb::mapping;
+use concord_codec::{NAME_CHARS_MAX, REPLACEMENT_IDS};
 use concord_fts::{INDEX_COLUMNS_MAX, Parser};
 use concord_proto::FEATURE_LEVEL_MULTI_COLUMN;
 use concord_proto::internal::{CatalogState, Refusal, ReplaceIndex};
@@ -12,12 +13,9 @@ use concord_proto::v1::{
     IndexRequest, IndexSpec, TableSchema,
 };
 
-const NAME_CHARS_MAX: usize = 64;
 const COLUMNS_MAX: usize = 1024;
 const KEY_COLUMNS_MAX: usize = 16;
 const INDEXES_MAX: usize = 64;
-/// Replacements, and indexes added to an imported table, get ids above this, where TiDB's never are.
-const REPLACEMENT_IDS: i64 = 1 << 48;
 
 pub(super) fn no_table(name: &str) -> Refusal {
     Refusal::not_found(format!("there is no table `{name:.80}`; `concord table list` shows them"))

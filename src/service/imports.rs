@@ -1,5 +1,6 @@
 //! Starting, describing and cancelling import jobs.
 
+use concord_codec::tidb::key::KEYSPACE_ID_MAX;
 use concord_codec::tidb::mapping::Target;
 use concord_codec::tidb::{Header, KV_BYTES_MAX_DEFAULT};
 use concord_proto::internal::catalog_command::Command;
@@ -21,7 +22,6 @@ use crate::{Error, Result};
 const HEADERS_AT_ONCE: usize = 16;
 const NAME_BYTES_MAX: usize = 2048;
 const KV_BYTES_MAX: u64 = 64 << 20;
-const KEYSPACE_ID_MAX: u32 = (1 << 24) - 1;
 
 fn check(request: &StartImportRequest) -> Result<()> {
     let problem = if request.inputs.is_empty() {

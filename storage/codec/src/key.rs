@@ -12,9 +12,9 @@ pub const NATIVE_KEYSPACE: &[u8] = b"c";
 
 const SHARDING_INDEX_ID: i64 = 1;
 const SIGN_BIT: u64 = 1 << 63;
-const BYTES_FLAG: u8 = 1;
+pub(crate) const BYTES_FLAG: u8 = 1;
 pub(crate) const INT_FLAG: u8 = 3;
-const GROUP_BYTES: usize = 8;
+pub(crate) const GROUP_BYTES: usize = 8;
 
 /// A half-open range of keys.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -74,7 +74,8 @@ impl KeyRange {
     }
 }
 
-fn sortable(number: i64) -> [u8; 8] {
+/// An integer as bytes that sort as it does.
+pub fn sortable(number: i64) -> [u8; 8] {
     (number as u64 ^ SIGN_BIT).to_be_bytes()
 }
 

@@ -24,6 +24,10 @@ pub use key::KeyRange;
 pub use syntax::SyntaxError;
 pub use table::{EncodedRow, Table};
 
+/// The most characters in the name of a table, column or index.
+pub const NAME_CHARS_MAX: usize = 64;
+/// Replacements, and indexes added to an imported table, get ids above this, where TiDB's never are.
+pub const REPLACEMENT_IDS: i64 = 1 << 48;
 /// The most bytes in one encoded row.
 pub const ROW_BYTES_MAX: usize = 8 << 20;
 /// The most bytes in the encoded values of one key.

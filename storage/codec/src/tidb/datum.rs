@@ -4,11 +4,12 @@
 use super::collation::{self, Class};
 use super::key::sortable_int;
 use super::{Cause, ColumnInfo, Datum, binary_json, decimal, render, scan, time, tp};
+use crate::key::{self, GROUP_BYTES};
 
 const NULL: u8 = 0;
-const BYTES: u8 = 1;
+const BYTES: u8 = key::BYTES_FLAG;
 const COMPACT_BYTES: u8 = 2;
-pub(super) const INT: u8 = 3;
+pub(super) const INT: u8 = key::INT_FLAG;
 pub(super) const UINT: u8 = 4;
 const FLOAT: u8 = 5;
 const DECIMAL: u8 = 6;
@@ -18,7 +19,6 @@ const UVARINT: u8 = 9;
 const JSON: u8 = 10;
 const VECTOR: u8 = 20;
 
-const GROUP_BYTES: usize = 8;
 /// Follows a full group. The last group's marker is this less the bytes of padding.
 const MORE: u8 = 0xff;
 
@@ -137,21 +137,11 @@ pub fn push_null(out: &mut Vec<u8>) {
 
 /// `bytes` is the sort key of a string.
 pub fn push_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
-    out.push(BYTES);
-    let (groups, last) = bytes.as_chunks::<GROUP_BYTES>();
-    for group in groups {
-        out.extend_from_slice(group);
-        out.push(MORE);
-    }
-    let padding = GROUP_BYTES - last.len();
-    out.extend_from_slice(last);
-    out.resize(out.len() + padding, 0);
-    out.push(MORE - padding as u8);
+    key::push_bytes_datum(out, bytes);
 }
 
 pub fn push_int(out: &mut Vec<u8>, number: i64) {
-    out.push(INT);
-    out.extend(sortable_int(number));
+    key::push_int_datum(out, number);
 }
 
 pub fn push_uint(out: &mut Vec<u8>, number: u64) {

@@ -6,21 +6,16 @@ use std::borrow::Cow;
 use concord_proto::v1::key_part::Form;
 use concord_proto::v1::{Column, ColumnType, Key, KeyPart, TableSchema, Value};
 
+use super::collation::{self, BINARY, Class};
 use super::{ColumnInfo, Datum, datum, tp};
 use crate::cells::Cell;
-use crate::ordered::Ordered;
 use crate::typed::{Typed, misfit, parse_bytes};
 use crate::{RowError, decimal, key};
 
-const NULL_FLAG: u8 = 0;
-const UNSIGNED_FLAG: u8 = 4;
-const FLOAT_FLAG: u8 = 5;
-const DURATION_FLAG: u8 = 7;
 /// TiDB pads a shorter common handle with zeros.
 const COMMON_HANDLE_BYTES_MIN: usize = 9;
 const INT_HANDLE_BYTES: usize = 8;
 const FRACTION_DIGITS: u32 = 6;
-pub(super) const BINARY: &str = "binary";
 
 /// What a collation's sort key is.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,11 +30,11 @@ enum SortKey {
 
 impl SortKey {
     fn of(collation: &str) -> Self {
-        match collation {
-            BINARY | "utf8mb4_0900_bin" => Self::Bytes,
-            "utf8mb4_bin" | "utf8_bin" | "latin1_bin" | "ascii_bin" => Self::Trimmed,
-            "utf8mb4_general_ci" | "utf8_general_ci" => Self::General,
-            _ => Self::Unknown,
+        match collation::class(collation) {
+            Class::Exact => Self::Bytes,
+            Class::Trimmed => Self::Trimmed,
+            Class::Opaque if matches!(collation, "utf8mb4_general_ci" | "utf8_general_ci") => Self::General,
+            Class::Opaque => Self::Unknown,
         }
     }
 }
@@ -195,11 +190,6 @@ impl Identity {
     }
 }
 
-fn push_flagged(key: &mut Vec<u8>, flag: u8, cell: Cell<'_>) {
-    key.push(flag);
-    key.extend(Ordered::from(cell).bytes());
-}
-
 impl Part {
     fn missing(&self) -> RowError {
         RowError::MissingKey(self.column.name.clone())
@@ -211,7 +201,7 @@ impl Part {
 
     fn push(&self, key: &mut Vec<u8>, cell: Option<Cell<'_>>) -> Result<(), RowError> {
         let Some(cell) = cell else {
-            key.push(NULL_FLAG);
+            datum::push_null(key);
             return if self.nullable { Ok(()) } else { Err(self.missing()) };
         };
         match (self.form, cell) {
@@ -219,12 +209,10 @@ impl Part {
             (Form::IntHandle, Cell::Unsigned(number)) => key::push_int_handle(key, number as i64),
             (Form::FlaggedIntHandle, Cell::Unsigned(number)) => key::push_int_datum(key, number as i64),
             (_, Cell::Int(number)) => key::push_int_datum(key, number),
-            (_, Cell::Unsigned(_) | Cell::Date(_) | Cell::Datetime(_)) => push_flagged(key, UNSIGNED_FLAG, cell),
-            (_, Cell::Time(microseconds)) => push_flagged(key, DURATION_FLAG, Cell::Int(microseconds * 1000)),
-            (_, Cell::Float(number)) if self.info.tp == tp::FLOAT => {
-                push_flagged(key, FLOAT_FLAG, Cell::Float(f64::from(number as f32)));
-            }
-            (_, Cell::Float(_)) => push_flagged(key, FLOAT_FLAG, cell),
+            (_, Cell::Unsigned(number) | Cell::Date(number) | Cell::Datetime(number)) => datum::push_uint(key, number),
+            (_, Cell::Time(microseconds)) => datum::push_duration(key, microseconds * 1000),
+            (_, Cell::Float(number)) if self.info.tp == tp::FLOAT => datum::push_float(key, f64::from(number as f32)),
+            (_, Cell::Float(number)) => datum::push_float(key, number),
             (_, Cell::Decimal(ordered)) => {
                 let (text, precision, scale) =
                     (decimal::format(ordered), self.info.flen as u8, self.info.decimal as u8);
@@ -234,7 +222,7 @@ impl Part {
             (_, Cell::Text(text)) if matches!(self.info.tp, tp::ENUM | tp::SET) => {
                 let number = self.element_number(text);
                 let number = number.ok_or_else(|| self.refuse(format!("{text:.40?} is not among its elements")))?;
-                push_flagged(key, UNSIGNED_FLAG, Cell::Unsigned(number));
+                datum::push_uint(key, number);
             }
             (_, Cell::Text(text)) if self.info.tp == tp::VARCHAR => key::push_bytes_datum(key, &self.sorted(text)?),
             _ => return Err(self.refuse("its type has no known encoding")),

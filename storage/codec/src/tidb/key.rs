@@ -6,6 +6,7 @@
 //! ```
 
 use super::{Cause, scan};
+pub use crate::key::sortable as sortable_int;
 
 /// The keyspace id of a cluster without keyspaces. Its keys have no prefix, unlike those of keyspace 0.
 pub const NULL_KEYSPACE: u32 = u32::MAX;
@@ -62,9 +63,4 @@ pub(super) fn push_prefix(out: &mut Vec<u8>, keyspace_id: Option<u32>, table_id:
         }
         None => out.extend_from_slice(b"_r"),
     }
-}
-
-/// An integer as bytes that sort as it does.
-pub fn sortable_int(number: i64) -> [u8; 8] {
-    (number ^ i64::MIN).to_be_bytes()
 }

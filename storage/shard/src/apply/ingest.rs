@@ -72,12 +72,12 @@ impl Change<'_> {
             }
             known.push((merged, changed));
         }
-        if new.is_empty() && !known.iter().any(|(_, changed)| *changed) {
-            return Ok(());
-        }
         if new.is_empty() {
             // The fragments would hold only dead rows, and nothing has to hide them.
             known.retain(|(_, changed)| *changed);
+            if known.is_empty() {
+                return Ok(());
+            }
         } else {
             self.state = Some(state);
             self.add_rows(&file, &new)?;

@@ -3,8 +3,7 @@
 use concord_proto::internal::Refusal;
 use concord_proto::v1::{Column, ColumnType, FullTextIndexDef, KeyPart, TableOrigin, TableSchema};
 
-/// An index that was added, altered or rebuilt in Concord has an id above this.
-const REPLACEMENT_IDS: i64 = 1 << 48;
+use crate::REPLACEMENT_IDS;
 
 /// `existing` with the columns and indexes that `wanted` adds. A table that no import made is
 /// matched by its column names and its key, and never changed.

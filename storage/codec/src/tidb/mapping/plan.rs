@@ -8,11 +8,12 @@ use concord_proto::v1::key_part::Form;
 use concord_proto::v1::{Column, ColumnType, FullTextIndexDef, KeyPart, TableOrigin, TableSchema};
 
 use super::{PARTITION_ID, ROW_ID, Target};
-use crate::tidb::identity::{BINARY, key_part};
+use crate::NAME_CHARS_MAX;
+use crate::tidb::collation::BINARY;
+use crate::tidb::identity::key_part;
 use crate::tidb::{ColumnInfo, HandleKind, HybridText, IndexColumn, IndexInfo, IndexKind, TableInfo, tp};
 
-// The limits of the catalog and of the parsers, which this crate cannot see.
-const NAME_CHARS_MAX: usize = 64;
+// The limits of indexes and of the parsers, which this crate cannot see.
 const INDEX_COLUMNS_MAX: usize = 64;
 const NGRAM_SIZES: RangeInclusive<u32> = 1..=10;
 const NGRAM_SIZE_DEFAULT: u32 = 2;
