@@ -80,6 +80,7 @@ async fn what_cannot_be_served_is_refused_before_the_job_starts() {
     let inputs = vec![ImportInput { name: "sent.bin".into(), staged: Some(staged) }];
     let error = node.start_import(StartImportRequest { inputs, ..Default::default() }).await.unwrap_err();
     assert!(error.kind() == ErrorKind::Invalid && error.to_string().contains("vector"), "{error}");
+    assert!(error.to_string().starts_with("sent.bin: at offset 9: "), "{error}");
     assert_eq!(catalog(&node).await, before);
 }
 

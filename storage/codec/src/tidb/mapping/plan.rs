@@ -11,6 +11,7 @@ use super::{PARTITION_ID, ROW_ID, Target};
 use crate::NAME_CHARS_MAX;
 use crate::tidb::collation::BINARY;
 use crate::tidb::identity::key_part;
+use crate::tidb::reader::TABLE_INFO_OFFSET;
 use crate::tidb::{ColumnInfo, HandleKind, HybridText, IndexColumn, IndexInfo, IndexKind, TableInfo, tp};
 
 // The limits of indexes and of the parsers, which this crate cannot see.
@@ -50,7 +51,7 @@ pub fn plan(table: &TableInfo, keyspace_id: Option<u32>, name: Option<&str>) -> 
 }
 
 pub(super) fn refuse(table: &TableInfo, cause: impl std::fmt::Display) -> Refusal {
-    Refusal::invalid(format!("cannot import TiDB's table `{:.80}`: {cause}", table.name))
+    Refusal::invalid(format!("at offset {TABLE_INFO_OFFSET}: cannot import TiDB's table `{:.80}`: {cause}", table.name))
 }
 
 /// The name with `_` for each character that the catalog does not take.
