@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use concord_raft::Group;
@@ -18,27 +18,39 @@ const RESERVE_BYTES: u64 = 1 << 30;
 
 pub(super) struct Disk {
     folder: PathBuf,
-    reserve_bytes: Option<u64>,
+    wanted_reserve_bytes: Option<u64>,
+    // These are as of the last look.
+    free_bytes: AtomicU64,
+    reserve_bytes: AtomicU64,
     low: AtomicBool,
 }
 
 impl Disk {
     pub fn new(config: &NodeConfig) -> Self {
-        let disk =
-            Self { folder: config.data.clone(), reserve_bytes: config.disk_reserve_bytes, low: AtomicBool::new(false) };
+        let disk = Self {
+            folder: config.data.clone(),
+            wanted_reserve_bytes: config.disk_reserve_bytes,
+            free_bytes: AtomicU64::new(0),
+            reserve_bytes: AtomicU64::new(0),
+            low: AtomicBool::new(false),
+        };
         disk.look();
         disk
     }
 
     fn look(&self) {
         let Ok(space) = statvfs(&self.folder) else { return };
-        let (free, total) = (space.blocks_available() * space.fragment_size(), space.blocks() * space.fragment_size());
-        let low = free < self.reserve_bytes.unwrap_or(RESERVE_BYTES.min(total / 20));
+        let free_bytes = space.blocks_available() * space.fragment_size();
+        let total_bytes = space.blocks() * space.fragment_size();
+        let reserve_bytes = self.wanted_reserve_bytes.unwrap_or(RESERVE_BYTES.min(total_bytes / 20));
+        self.free_bytes.store(free_bytes, Ordering::Relaxed);
+        self.reserve_bytes.store(reserve_bytes, Ordering::Relaxed);
+        let low = free_bytes < reserve_bytes;
         match (self.low.swap(low, Ordering::Relaxed), low) {
             (false, true) => {
-                tracing::warn!("only {free} bytes of disk are free; new rows are refused until there is more room")
+                tracing::warn!(free_bytes, reserve_bytes, "new rows are refused until the disk has more room")
             }
-            (true, false) => tracing::info!("the disk has room again"),
+            (true, false) => tracing::info!(free_bytes, "the disk has room again"),
             _ => {}
         }
     }
@@ -50,6 +62,11 @@ impl Member {
             tokio::time::sleep(INTERVAL).await;
             self.disk.look();
         }
+    }
+
+    /// The bytes that are free, and those that must be for new rows to be taken.
+    pub fn disk_space(&self) -> (u64, u64) {
+        (self.disk.free_bytes.load(Ordering::Relaxed), self.disk.reserve_bytes.load(Ordering::Relaxed))
     }
 
     pub fn is_low_on_disk(&self) -> bool {

@@ -10,7 +10,7 @@ use concord_proto::internal::{FileInfo, Outcome, RowFileCopy, ShardCommand};
 use concord_raft::ProposeError;
 use concord_shard::Job;
 use prost::Message;
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
@@ -46,9 +46,24 @@ impl Member {
     /// Does a job and publishes it. Returns whether there was anything to do.
     pub(super) async fn run_job(&self, replica: &Replica, job: Job) -> Result<bool> {
         let term = replica.leading_term()?;
-        let (shard, permit) = (replica.shard.clone(), self.upkeep.permit(&job).await);
+        let permit = self.upkeep.permit(&job).await;
+        let started = Instant::now();
+        let published = self.publish_job(replica, job.clone(), term, permit).await;
+        self.metrics.jobs.record(&job, started.elapsed(), &published);
+        Ok(published?.is_some())
+    }
+
+    /// Returns the size of the files that it has published, or `None` if there was nothing to do.
+    async fn publish_job(
+        &self,
+        replica: &Replica,
+        job: Job,
+        term: u64,
+        permit: Option<OwnedSemaphorePermit>,
+    ) -> Result<Option<u64>> {
+        let shard = replica.shard.clone();
         let Some(mut prepared) = spawn_blocking(move || (shard.prepare(&job), permit).0).await?? else {
-            return Ok(false);
+            return Ok(None);
         };
         failpoint("job-prepared");
         if !prepared.files.is_empty() {
@@ -56,7 +71,7 @@ impl Member {
         }
         prepared.update.leader_term = term;
         replica.propose(Command::FtsUpdate(std::mem::take(&mut prepared.update))).await?;
-        Ok(true)
+        Ok(Some(prepared.files.iter().map(|file| file.bytes).sum()))
     }
 
     /// Copies index files, and an import's row file, to a majority, for a proposal in `term`.

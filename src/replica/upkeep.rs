@@ -171,9 +171,10 @@ impl Member {
         let (member, replica) = (self.clone(), replica.clone());
         self.lifetime.spawn(async move {
             if let Err(error) = member.do_chore(&replica, chore).await.map_err(Error::repeatable) {
+                let (node, shard) = (member.id(), replica.shard.id());
                 match error.is_retryable() {
-                    true => tracing::debug!("shard {} will try again: {error}", replica.shard.id()),
-                    false => tracing::warn!("shard {} will try again: {error}", replica.shard.id()),
+                    true => tracing::debug!(node, shard, %error, "upkeep will try again"),
+                    false => tracing::warn!(node, shard, %error, "upkeep will try again"),
                 }
                 tokio::time::sleep(if error.is_retryable() { PAUSE_AFTER_FAILURE } else { 10 * PAUSE_AFTER_FAILURE })
                     .await;
@@ -220,7 +221,7 @@ impl Member {
                     group.change_membership(from, change).await.map_err(|error: ProposeError| Error::unavailable(error))
                 };
                 Deadline::after(PATIENCE).limit(changed).await?;
-                tracing::info!("group {}: {change:?}", group.id());
+                tracing::info!(node = self.id(), group = group.id(), ?change, "changed a membership");
                 failpoint("membership-changed");
                 Ok(())
             }

@@ -5,9 +5,9 @@
 mod local;
 mod plan;
 mod remote;
+mod slow;
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use bytes::Bytes;
 use concord_codec::Table;
@@ -22,11 +22,12 @@ use self::local::LocalSearch;
 use self::plan::{Plan, commonest, resolve};
 use self::remote::RemoteSearch;
 pub(super) use self::remote::serve_steps;
+use self::slow::Stopwatch;
 use super::REPLY_BYTES_MAX;
 use crate::catalog::{Catalog, Route};
 use crate::deadline::Deadline;
 use crate::member::{Detours, Member, shard_table};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const STREAMED_HITS_DEFAULT: u32 = 1000;
 
@@ -56,7 +57,7 @@ fn too_large() -> Error {
 
 impl Member {
     pub(super) async fn search(&self, request: SearchRequest, deadline: Deadline) -> Result<SearchResponse> {
-        self.search_table(&request, |table| resolve(table, &request), false, deadline).await
+        self.search_table(&request, None, false, deadline).await
     }
 
     /// One page of a stream of all matches, and the request for the next.
@@ -68,7 +69,7 @@ impl Member {
         let mut limit = request.limit.unwrap_or(STREAMED_HITS_DEFAULT).max(1);
         loop {
             request.limit = Some(limit);
-            match self.search_table(&request, |table| resolve(table, &request), true, deadline).await {
+            match self.search_table(&request, None, true, deadline).await {
                 Err(error) if error == too_large() && limit > 1 => limit = limit.div_ceil(4),
                 Err(error) => return Err(error),
                 Ok(page) => {
@@ -82,34 +83,37 @@ impl Member {
     pub(super) async fn query(&self, request: QueryRequest, deadline: Deadline) -> Result<SearchResponse> {
         let QueryRequest { table, info, count, keys_only, read, within, filter, sort, select, after } = request;
         let info = info.unwrap_or_default();
-        let index_id = Query::validate_info(&info)?.index_id;
-        let checked = |table: &Table| match table.index_by_id(index_id) {
-            Some(_) => Ok(info.clone()),
-            None => Err(Error::new(
-                crate::ErrorKind::NotFound,
-                format!("table `{}` has no index with id {index_id}", table.name),
-            )),
-        };
+        Query::validate_info(&info)?;
         let rest =
             SearchRequest { table, count, keys_only, read, within, filter, sort, select, after, ..Default::default() };
-        self.search_table(&rest, checked, false, deadline).await
+        self.search_table(&rest, Some(&info), false, deadline).await
     }
 
+    /// `given` stands in for the index, columns and text of `request`.
     async fn search_table(
         &self,
         request: &SearchRequest,
-        info: impl Fn(&Table) -> Result<FtsQueryInfo>,
+        given: Option<&FtsQueryInfo>,
         key_order: bool,
         deadline: Deadline,
     ) -> Result<SearchResponse> {
-        let (started, info, detours) = (Instant::now(), &info, &Detours::default());
+        let stopwatch = Stopwatch::start(self, request, given);
+        let (running, detours) = (&stopwatch, &Detours::default());
         let attempt = |catalog: Arc<Catalog>, table: Arc<Table>| async move {
-            let plan = Plan::new(&table, info(&table)?, request, key_order)?;
-            Search { member: self, table: &table, plan, request, detours, deadline }.run(&catalog).await
+            let info = given.map_or_else(|| resolve(&table, request), |info| check_index(&table, info))?;
+            let plan = Plan::new(&table, info, request, key_order)?;
+            let routes = catalog.routes_in(&plan.range)?;
+            running.note_shards(routes.len());
+            Search { member: self, table: &table, plan, request, detours, deadline }.run(routes).await
         };
-        let response = self.with_table(&request.table, deadline, attempt).await?;
-        Ok(SearchResponse { took_us: started.elapsed().as_micros() as u64, ..response })
+        let result = self.with_table(&request.table, deadline, attempt).await;
+        stopwatch.stop(result)
     }
+}
+
+fn check_index(table: &Table, info: &FtsQueryInfo) -> Result<FtsQueryInfo> {
+    let missing = || format!("table `{}` has no index with id {}", table.name, info.index_id());
+    table.index_by_id(info.index_id()).map(|_| info.clone()).ok_or_else(|| Error::new(ErrorKind::NotFound, missing()))
 }
 
 /// One attempt at a search.
@@ -123,8 +127,8 @@ struct Search<'s> {
 }
 
 impl Search<'_> {
-    async fn run(&self, catalog: &Catalog) -> Result<SearchResponse> {
-        let sites = self.assign(catalog.routes_in(&self.plan.range)?);
+    async fn run(&self, routes: &[ShardRoute]) -> Result<SearchResponse> {
+        let sites = self.assign(routes);
         let begun = try_join_all(sites.iter().map(|site| self.step(site, self.begin(site)))).await?;
         let (mut steps, shares): (Vec<Steps>, Vec<Statistics>) = begun.into_iter().unzip();
         let sum = |mut sum: Statistics, share| {
