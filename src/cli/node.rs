@@ -1,75 +1,92 @@
-//! `concord node`.
+//! `concord node`: its log, its start, and stopping on a signal.
 
-use std::io::{IsTerminal, stderr};
+use std::io::{IsTerminal, Write, stderr, stdout};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use concord::{Node, NodeConfig};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
-/// Everything acknowledged is on disk, so a node that is told to stop need not wait for long work.
-const STOP_TIME_MAX: Duration = Duration::from_secs(3);
+use super::node_settings::{LogFormat, Settings};
+use super::node_sources::Sources;
+use super::output::size;
+
+/// Enough to hand over leadership and finish requests. Stopping sooner loses nothing that was acknowledged.
+const STOP_TIME_MAX: Duration = Duration::from_secs(15);
+
+const SOURCES_HELP: &str = "A setting such as --flush-size can also be given as CONCORD_FLUSH_SIZE, or as flush-size in \
+    the --config file. A flag overrides the variable, and that overrides the file.";
 
 #[derive(clap::Args)]
+#[command(after_help = SOURCES_HELP)]
 pub struct Arguments {
-    /// The node's data folder. An empty one becomes a new node
-    #[arg(long, value_name = "DIR")]
-    data: PathBuf,
-    /// Where to serve clients and other nodes
-    #[arg(long, default_value = "127.0.0.1:7700", value_name = "HOST:PORT")]
-    listen: String,
-    /// Where other nodes reach this one, if not at --listen
-    #[arg(long, value_name = "HOST:PORT")]
-    advertise: Option<String>,
-    /// Members of the cluster to join
-    #[arg(long, value_delimiter = ',', value_name = "HOST:PORT[,…]")]
-    join: Vec<String>,
-    /// A label, such as a rack or data centre; a shard's replicas are kept in different zones
+    /// A TOML file of settings
+    #[arg(long, env = "CONCORD_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Check the settings, print them with their origins, and exit
     #[arg(long)]
-    zone: Option<String>,
-    /// The highest feature level that this node supports
-    #[arg(long, value_name = "LEVEL")]
-    feature_level: Option<u32>,
-    /// How much of each Raft log to keep for replicas that fall behind [default: 64MiB]
-    #[arg(long, value_name = "SIZE", value_parser = super::bytes)]
-    log_retention: Option<u64>,
-    /// How many bytes of new rows go into one index file [default: 32MiB]
-    #[arg(long, value_name = "SIZE", value_parser = super::bytes)]
-    flush_size: Option<u64>,
-    /// Refuse new rows while less disk than this is free [default: 1GiB, or 5% of a smaller disk]
-    #[arg(long, value_name = "SIZE", value_parser = super::bytes)]
-    disk_reserve: Option<u64>,
+    print_config: bool,
+    #[command(flatten)]
+    flags: Sources,
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let filter =
-        EnvFilter::try_from_env("CONCORD_LOG").unwrap_or_else(|_| EnvFilter::new("info,openraft=off,tantivy=warn"));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(stderr)
-        .with_ansi(stderr().is_terminal())
-        .with_target(false)
-        .init();
+    let sources = arguments.flags.over_environment_and(arguments.config.as_deref())?;
+    let settings = sources.settings()?;
+    let config = settings.node_config();
+    if arguments.print_config {
+        let [flush, cache] =
+            [config.storage.flush_bytes, config.storage.row_cache_bytes].map(|bytes| size(bytes as u64));
+        let derived = format!("# With these, new rows are flushed at {flush}, and {cache} of rows are cached.");
+        return Ok(writeln!(stdout(), "{}{derived}", sources.to_toml())?);
+    }
+    ensure!(settings.data.is_some(), "a node needs a folder: give --data, CONCORD_DATA, or data in the --config file");
 
-    tracing::info!("starting concord {}", env!("CARGO_PKG_VERSION"));
+    start_log(&settings);
+    let result = serve(config).await;
+    if let (Err(error), LogFormat::Json) = (&result, settings.log_format) {
+        // Whatever collects the log may drop the plain line that follows.
+        tracing::error!("{error:#}");
+    }
+    result
+}
 
-    let mut config = NodeConfig::new(arguments.data).listen(arguments.listen);
-    (config.advertise, config.join, config.zone) =
-        (arguments.advertise, arguments.join, arguments.zone.unwrap_or_default());
-    config.feature_level = arguments.feature_level.unwrap_or(config.feature_level);
-    config.log_retention_bytes = arguments.log_retention.unwrap_or(config.log_retention_bytes);
-    config.disk_reserve_bytes = arguments.disk_reserve;
-    if let Some(bytes) = arguments.flush_size {
-        config.storage.flush_bytes = bytes as usize;
-        config.storage.delta_bytes_max =
-            config.storage.delta_bytes_max.max(config.storage.flush_bytes.saturating_mul(3));
+fn start_log(settings: &Settings) {
+    let log = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(&settings.log)).with_writer(stderr);
+    match settings.log_format {
+        LogFormat::Text => log.with_ansi(stderr().is_terminal()).with_target(false).init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+}
+
+struct StopSignals {
+    interrupt: Signal,
+    terminate: Signal,
+}
+
+impl StopSignals {
+    fn catch() -> Result<Self> {
+        Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
     }
 
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    async fn wait(&mut self) {
+        tokio::select! {
+            _ = self.interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
+        }
+    }
+}
+
+async fn serve(config: NodeConfig) -> Result<()> {
+    let mut signals = StopSignals::catch()?;
+    tracing::info!("starting concord {}", env!("CARGO_PKG_VERSION"));
     let waits_for_init = config.join.is_empty();
-    let node = Node::start(config).await?;
+    let node = tokio::select! {
+        node = Node::start(config) => node?,
+        () = signals.wait() => return Ok(()),
+    };
     tracing::info!("listening on {}", node.address());
     if waits_for_init && !node.is_member() {
         tracing::info!(
@@ -78,9 +95,16 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     }
     tokio::select! {
         stopped = node.stopped() => return Ok(stopped?),
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
+        () = signals.wait() => {}
     }
-    tracing::info!("stopping");
-    Ok(tokio::time::timeout(STOP_TIME_MAX, node.shut_down()).await.unwrap_or(Ok(()))?)
+    tracing::info!("stopping; a second signal stops at once");
+    tokio::select! {
+        stopped = node.shut_down() => {
+            stopped?;
+            tracing::info!("stopped");
+        }
+        () = signals.wait() => tracing::warn!("stopped at once"),
+        () = tokio::time::sleep(STOP_TIME_MAX) => tracing::warn!("stopped after {STOP_TIME_MAX:?}, with work under way"),
+    }
+    Ok(())
 }

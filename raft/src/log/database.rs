@@ -14,7 +14,9 @@ use bytes::Bytes;
 use concord_proto::internal as pb;
 use parking_lot::Mutex;
 use prost::Message;
-use rocksdb::{DB, DBCompressionType, LogLevel, Options, ReadOptions, WriteBatch, WriteOptions};
+use rocksdb::{
+    BlockBasedOptions, Cache, DB, DBCompressionType, LogLevel, Options, ReadOptions, WriteBatch, WriteOptions,
+};
 use tokio::sync::oneshot;
 
 use crate::types::{Entry, LogId, Vote};
@@ -57,6 +59,8 @@ struct Task {
 }
 
 pub(crate) struct LogDatabase {
+    /// A group's synced entries beyond this many bytes leave memory.
+    pub tail_bytes_max: u64,
     db: Arc<DB>,
     /// The last ticket that was given out, and the writer's queue.
     queue: Mutex<(u64, Option<mpsc::Sender<Task>>)>,
@@ -67,12 +71,15 @@ pub(crate) struct LogDatabase {
 }
 
 impl LogDatabase {
-    pub fn open(folder: &Path, lock: impl Send + Sync + 'static) -> io::Result<Self> {
+    pub fn open(folder: &Path, buffer_bytes: usize, lock: impl Send + Sync + 'static) -> io::Result<Self> {
+        let mut table = BlockBasedOptions::default();
+        table.set_block_cache(&Cache::new_lru_cache(buffer_bytes));
         let mut options = Options::default();
+        options.set_block_based_table_factory(&table);
         options.create_if_missing(true);
         // Entries are soon purged, so compressing them is wasted work.
         options.set_compression_type(DBCompressionType::None);
-        options.set_write_buffer_size(32 << 20);
+        options.set_write_buffer_size(buffer_bytes);
         options.set_max_write_buffer_number(3);
         options.set_log_level(LogLevel::Warn);
         options.set_keep_log_file_num(3);
@@ -85,6 +92,7 @@ impl LogDatabase {
             .name("raft-log".into())
             .spawn(move || write_all(&writer_db, &tasks, &writer_ticket))?;
         Ok(Self {
+            tail_bytes_max: buffer_bytes as u64 / 4,
             db,
             queue: Mutex::new((0, Some(sender))),
             synced_ticket,

@@ -103,14 +103,18 @@ impl Engine {
         let mut options = Options::default();
         options.create_if_missing(true);
         options.create_missing_column_families(true);
-        options.set_max_total_wal_size(256 << 20);
+        // This also bounds what the write buffers of all families hold together.
+        options.set_max_total_wal_size((settings.row_buffer_bytes as u64).saturating_mul(4));
         options.set_log_level(LogLevel::Warn);
         options.set_keep_log_file_num(3);
         // Recovery must stop where a power cut has taken the end of one log file, though a later one survived.
         let options = options.get_options_from_string("track_and_verify_wals=true")?;
         let cache = Cache::new_lru_cache(settings.row_cache_bytes);
-        let families = [Family::Records, Family::Rows, Family::Tombstones, Family::Marks]
-            .map(|family| ColumnFamilyDescriptor::new(family.name(), family_options(Some(&cache))));
+        let families = [Family::Records, Family::Rows, Family::Tombstones, Family::Marks].map(|family| {
+            let mut options = family_options(Some(&cache));
+            options.set_write_buffer_size(settings.row_buffer_bytes);
+            ColumnFamilyDescriptor::new(family.name(), options)
+        });
         let staging = folder.join("staging");
         fs::create_dir_all(&staging)?;
         let db = DB::open_cf_descriptors(&options, folder.join("state"), families)?;
