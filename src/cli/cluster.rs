@@ -150,6 +150,6 @@ fn status_text(status: &ClusterStatus) -> String {
         list(&catalog.replicas),
         catalog.leader.map_or("with no leader".to_owned(), |leader| format!("led by {leader}")),
         table(["node", "address", "state", "level", "zone"], status.nodes.iter().map(node)),
-        shard_table(&status.shards, &[]),
+        shard_table(&status.shards),
     )
 }

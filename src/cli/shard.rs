@@ -1,7 +1,7 @@
 //! `concord shard`.
 
 use anyhow::Result;
-use concord::api::ShardStatus;
+use concord::api::{ShardBorder, ShardStatus};
 use concord::{Client, Table, json};
 use serde_json::{Value as Json, json};
 
@@ -31,17 +31,7 @@ impl Command {
         match self {
             Self::List => {
                 let status = client.cluster_status().await?;
-                // Keys can be named only while the catalog answers; the list is needed most when it does not.
-                let has_catalog = status.catalog.as_ref().is_some_and(|catalog| catalog.leader.is_some());
-                let tables: Vec<Table> =
-                    if has_catalog { client.tables().await?.into_iter().map(Table::new).collect() } else { Vec::new() };
-                let with_start = |shard: &ShardStatus| {
-                    let mut described = shard_json(shard);
-                    described["start"] =
-                        start(shard, &tables).map_or(Json::Null, |(table, key)| json!({ "table": table, "key": key }));
-                    described
-                };
-                output.print(status.shards.iter().map(with_start).collect(), || shard_table(&status.shards, &tables))
+                output.print(status.shards.iter().map(shard_json).collect(), || shard_table(&status.shards))
             }
             Self::Split { table, key } => {
                 let parsed = json::parse_key(&Table::new(client.table(&table).await?), &key)?;
@@ -64,12 +54,13 @@ impl Command {
     }
 }
 
-/// The table and key at which a shard starts, if it starts inside a table.
-fn start<'t>(shard: &ShardStatus, tables: &'t [Table]) -> Option<(&'t str, Json)> {
-    tables.iter().find_map(|table| Some((&table.name[..], json::from_key(&table.decode_key(&shard.start_key).ok()?))))
+fn key_json(border: &ShardBorder) -> Json {
+    border.key.as_ref().map_or(Json::Null, json::from_key)
 }
 
 pub fn shard_json(shard: &ShardStatus) -> Json {
+    let border = |border: &ShardBorder| json!({ "table": border.table, "key": key_json(border) });
+    let lag: Json = shard.lag.iter().map(|lag| json!({ "node": lag.node, "entries": lag.entries })).collect();
     json!({
         "id": shard.id,
         "tables": shard.tables,
@@ -79,27 +70,38 @@ pub fn shard_json(shard: &ShardStatus) -> Json {
         "epoch": shard.epoch,
         "bytes": shard.bytes,
         "merging": shard.merging,
+        "moving": shard.moving,
+        "placement": shard.placement,
+        "lag": lag,
+        "start": shard.start.as_ref().map(border),
+        "end": shard.end.as_ref().map(border),
         "applied_index": shard.applied_index,
         "purged_index": shard.purged_index,
     })
 }
 
-pub fn shard_table(shards: &[ShardStatus], tables: &[Table]) -> String {
+/// In log entries, for each replica in turn. One that did not answer is a question mark.
+fn lag_text(shard: &ShardStatus) -> String {
+    let of = |node: &u64| {
+        shard.lag.iter().find(|lag| lag.node == *node).map_or_else(|| "?".to_owned(), |lag| lag.entries.to_string())
+    };
+    list(&shard.replicas.iter().chain(&shard.learners).map(of).collect::<Vec<String>>())
+}
+
+pub fn shard_table(shards: &[ShardStatus]) -> String {
     let row = |shard: &ShardStatus| {
         let learners = if shard.learners.is_empty() { String::new() } else { format!(" (+{})", list(&shard.learners)) };
         let leader = shard.leader.map_or("none".to_owned(), |leader| leader.to_string());
-        let mut cells = vec![
+        let start = shard.start.as_ref().map(|start| format!("{} {}", start.table, plain(&key_json(start))));
+        vec![
             shard.id.to_string(),
             list(&shard.tables),
             leader,
             list(&shard.replicas) + &learners,
+            lag_text(shard),
             size(shard.bytes),
-        ];
-        cells.extend(start(shard, tables).map(|(table, key)| format!("{table} {}", plain(&key))));
-        cells
+            start.unwrap_or_default(),
+        ]
     };
-    let header = ["shard", "tables", "leader", "replicas", "size"]
-        .into_iter()
-        .chain((!tables.is_empty()).then_some("starts at"));
-    table(header, shards.iter().map(row))
+    table(["shard", "tables", "leader", "replicas", "lag", "size", "starts at"], shards.iter().map(row))
 }

@@ -8,7 +8,9 @@ use concord_proto::internal::catalog_command::Command;
 use concord_proto::internal::{
     CheckReplicaRequest, DescribeReplicasRequest, ReplicaCheck, ReplicaList, ReplicaStatus, ShardRoute, shard_command,
 };
-use concord_proto::v1::{ClusterSettings, ClusterStatus, NodeState, NodeStatus, ShardStatus, Verification};
+use concord_proto::v1::{
+    ClusterSettings, ClusterStatus, NodeState, NodeStatus, ReplicaLag, ShardBorder, ShardStatus, Verification,
+};
 use concord_raft::Lane;
 use concord_shard::range_of;
 use futures::future::join_all;
@@ -28,6 +30,8 @@ pub(crate) struct Survey {
     up: HashSet<u64>,
     /// By group: the node, and what it said.
     leaders: HashMap<u64, (u64, ReplicaStatus)>,
+    /// By group and node: the index of the last entry that the replica has applied.
+    applied: HashMap<(u64, u64), u64>,
     /// The nodes that have a copy of the catalog.
     informed: HashSet<u64>,
 }
@@ -41,21 +45,29 @@ impl Survey {
         self.leaders.get(&group).map(|(node, status)| (*node, status))
     }
 
-    fn status(&self, id: u64, known_voters: Vec<u64>) -> ShardStatus {
+    fn status(&self, id: u64, known_voters: Vec<u64>, placement: Vec<u64>) -> ShardStatus {
         let Some((node, status)) = self.leader(id) else {
-            return ShardStatus { id, replicas: known_voters, ..Default::default() };
+            let moving = known_voters != placement;
+            return ShardStatus { id, replicas: known_voters, placement, moving, ..Default::default() };
         };
         let ReplicaStatus { applied_index, purged_index, bytes, merging, .. } = *status;
-        let (replicas, learners) = (status.voters.clone(), status.learners.clone());
+        let lag_of = |&node: &u64| {
+            Some(ReplicaLag { node, entries: applied_index.saturating_sub(*self.applied.get(&(id, node))?) })
+        };
+        let mut lag: Vec<ReplicaLag> = status.voters.iter().chain(&status.learners).filter_map(lag_of).collect();
+        lag.sort_unstable_by_key(|lag| lag.node);
         ShardStatus {
             id,
             leader: Some(node),
-            replicas,
-            learners,
+            replicas: status.voters.clone(),
+            learners: status.learners.clone(),
             applied_index,
             purged_index,
             bytes,
             merging,
+            lag,
+            moving: status.voters != placement,
+            placement,
             ..Default::default()
         }
     }
@@ -75,14 +87,17 @@ impl Survey {
 impl Member {
     pub(super) fn describe_replicas(&self) -> ReplicaList {
         let describe = |group: std::sync::Arc<concord_raft::Group>| {
-            let Some(view) = self.store.find(group.id()).map(|shard| shard.view()) else { return group.status() };
+            // Sizes cost something to estimate, and only the leader's is used.
+            let led_shard = group.leading_term().and_then(|_| self.store.find(group.id()));
+            let Some(view) = led_shard.map(|shard| shard.view()) else {
+                let status = group.status();
+                return ReplicaStatus { leading: status.leading && status.group == CATALOG_GROUP, ..status };
+            };
             let (state, (bytes, _)) = (view.state(), view.estimated_bytes());
             let merging = state.merging().or(state.frozen_by()).is_some();
             ReplicaStatus { epoch: state.descriptor().epoch, bytes, merging, ..group.status() }
         };
-        let wanted =
-            |group: &std::sync::Arc<concord_raft::Group>| group.id() == CATALOG_GROUP || group.leading_term().is_some();
-        ReplicaList { replicas: self.host.groups().into_iter().filter(wanted).map(describe).collect() }
+        ReplicaList { replicas: self.host.groups().into_iter().map(describe).collect() }
     }
 
     pub async fn survey(&self, catalog: &Catalog) -> Survey {
@@ -103,6 +118,7 @@ impl Member {
         for (node, list) in join_all(nodes.into_iter().map(ask)).await.into_iter().flatten() {
             survey.up.insert(node);
             for status in list.replicas {
+                survey.applied.insert((status.group, node), status.applied_index);
                 if status.group == CATALOG_GROUP && status.applied_index > 0 {
                     survey.informed.insert(node);
                 }
@@ -127,7 +143,9 @@ impl Member {
             epoch: route.described().epoch,
             start_key: route.described().start_key.to_vec(),
             end_key: route.described().end_key.to_vec(),
-            ..survey.status(route.id(), route.voter_nodes())
+            start: border(&catalog, &route.described().start_key),
+            end: border(&catalog, &route.described().end_key),
+            ..survey.status(route.id(), route.voter_nodes(), route.placement.clone())
         };
         let node = |node: &concord_proto::internal::NodeRecord| NodeStatus {
             id: node.id,
@@ -142,13 +160,13 @@ impl Member {
             let current = survey.leader(route.id()).is_some_and(|(_, status)| status.epoch == route.described().epoch);
             current && route.is_placed() && survey.is_settled(&catalog, route.id(), &route.placement)
         };
-        let catalog_settled = survey.up == survey.informed
-            && survey.is_settled(&catalog, CATALOG_GROUP, &catalog.state.catalog_placement);
+        let placement = &catalog.state.catalog_placement;
+        let catalog_settled = survey.up == survey.informed && survey.is_settled(&catalog, CATALOG_GROUP, placement);
         Ok(ClusterStatus {
             cluster_id: format!("{:x}", self.cluster_id()),
             feature_level: catalog.state.feature_level,
             nodes: catalog.nodes().map(node).collect(),
-            catalog: Some(survey.status(CATALOG_GROUP, catalog.state.catalog_placement.clone())),
+            catalog: Some(survey.status(CATALOG_GROUP, placement.clone(), placement.clone())),
             shards: catalog.state.shards.iter().map(shard).collect(),
             settled: fresh.is_ok()
                 && catalog_settled
@@ -244,6 +262,14 @@ impl Member {
         };
         deadline.within(PATIENCE).retry(attempt).await
     }
+}
+
+/// The table and key that a stored key stands for, if it lies in a table.
+fn border(catalog: &Catalog, key: &[u8]) -> Option<ShardBorder> {
+    catalog.tables().iter().find_map(|table| {
+        let key = table.decode_key(key).ok()?;
+        Some(ShardBorder { table: table.name.clone(), key: Some(key) })
+    })
 }
 
 fn compare(shard_id: u64, checks: Vec<(u64, Result<ReplicaCheck>)>, verification: &mut Verification) {
