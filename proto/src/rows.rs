@@ -5,6 +5,7 @@ use crate::v1::value::Kind;
 use crate::v1::{Field, Key, Mutation, Row, Value};
 
 impl Value {
+    /// No value.
     pub const NULL: Value = Value { kind: None };
 
     /// A point in time, in microseconds since the Unix epoch.
@@ -12,10 +13,12 @@ impl Value {
         Self { kind: Some(Kind::Timestamp(microseconds)) }
     }
 
+    /// A value of an `unsigned` column.
     pub fn unsigned(number: u64) -> Self {
         Self { kind: Some(Kind::Unsigned(number)) }
     }
 
+    /// The text, which is also how decimals, dates, times and bytes travel.
     pub fn as_text(&self) -> Option<&str> {
         match &self.kind {
             Some(Kind::Text(text)) => Some(text),
@@ -23,6 +26,7 @@ impl Value {
         }
     }
 
+    /// The value of an `int` column.
     pub fn as_int(&self) -> Option<i64> {
         match self.kind {
             Some(Kind::Int(number)) => Some(number),
@@ -30,6 +34,7 @@ impl Value {
         }
     }
 
+    /// The value of an `unsigned` column.
     pub fn as_unsigned(&self) -> Option<u64> {
         match self.kind {
             Some(Kind::Unsigned(number)) => Some(number),
@@ -47,7 +52,8 @@ macro_rules! value_from {
         }
     )*};
 }
-value_from!(String => Text, &str => Text, i64 => Int, i32 => Int, f64 => Float, bool => Bool);
+value_from!(String => Text, &str => Text, &String => Text, f64 => Float, bool => Bool);
+value_from!(i64 => Int, i32 => Int, u32 => Int, u64 => Unsigned);
 
 impl<T: Into<Value>> From<Option<T>> for Value {
     fn from(value: Option<T>) -> Self {
@@ -60,6 +66,19 @@ impl<T: Into<Value>> From<T> for Key {
         Self { values: vec![value.into()], raw: Vec::new() }
     }
 }
+
+macro_rules! key_from_tuple {
+    ($($value:ident: $source:ident),*) => {
+        impl<$($source: Into<Value>),*> From<($($source),*)> for Key {
+            fn from(($($value),*): ($($source),*)) -> Self {
+                Self { values: vec![$($value.into()),*], raw: Vec::new() }
+            }
+        }
+    };
+}
+key_from_tuple!(a: A, b: B);
+key_from_tuple!(a: A, b: B, c: C);
+key_from_tuple!(a: A, b: B, c: C, d: D);
 
 impl FromIterator<Value> for Key {
     fn from_iter<I: IntoIterator<Item = Value>>(values: I) -> Self {
@@ -75,6 +94,7 @@ impl Key {
 }
 
 impl Row {
+    /// A row with no columns yet.
     pub fn new() -> Self {
         Self::default()
     }
@@ -92,6 +112,7 @@ impl Row {
 }
 
 impl Mutation {
+    /// Writes a row in place of any with its key.
     pub fn put(row: Row) -> Self {
         Self { action: Some(Action::Put(row)), ..Self::default() }
     }
@@ -101,6 +122,7 @@ impl Mutation {
         Self { action: Some(Action::Update(row)), ..Self::default() }
     }
 
+    /// Deletes the row with this key.
     pub fn delete(key: impl Into<Key>) -> Self {
         Self { action: Some(Action::Delete(key.into())), ..Self::default() }
     }

@@ -4,6 +4,7 @@ use crate::internal::Refusal;
 use crate::v1::{Column, ColumnType, FtsFieldLayout, FullTextIndexDef, TableSchema};
 
 impl ColumnType {
+    /// Every type that a column can have.
     pub const ALL: [ColumnType; 11] = [
         Self::Text,
         Self::Int,
@@ -56,6 +57,13 @@ impl FullTextIndexDef {
 }
 
 impl TableSchema {
+    /// Ends the name of a table until its restore is finished. No other name can have it.
+    pub const RESTORING: &str = " (restoring)";
+
+    pub fn is_restoring(&self) -> bool {
+        self.name.ends_with(Self::RESTORING)
+    }
+
     /// As in SQL, the letter case of a column's name does not matter.
     pub fn column(&self, name: &str) -> Result<&Column, Refusal> {
         let exact = self.columns.iter().find(|column| column.name == name);
@@ -67,10 +75,12 @@ impl TableSchema {
             })
     }
 
+    /// The column with this id, unless it was dropped.
     pub fn column_by_id(&self, col_id: i64) -> Option<&Column> {
         self.columns.iter().find(|column| column.col_id == col_id)
     }
 
+    /// The names of those of these columns that the table has.
     pub fn column_names(&self, col_ids: &[i64]) -> Vec<String> {
         let columns = col_ids.iter().filter_map(|&col_id| self.column_by_id(col_id));
         columns.map(|column| column.name.clone()).collect()
@@ -96,6 +106,7 @@ impl TableSchema {
         self.fulltext_indexes.iter().find(|index| index.replacement && index.name == name)
     }
 
+    /// The index with this id, serving or not.
     pub fn index_by_id(&self, index_id: i64) -> Option<&FullTextIndexDef> {
         self.fulltext_indexes.iter().find(|index| index.index_id == index_id)
     }

@@ -65,6 +65,7 @@ fn raw_member(text: &str) -> Option<String> {
 
 /// Reads a key, or its leading columns: one bare value, or for several a JSON array. An imported
 /// table also takes a raw key; in any other, such text may be a key's value.
+#[doc(hidden)]
 pub fn parse_key(table: &Table, text: &str) -> Result<Key, RowError> {
     if table.origin.is_some() && raw_member(text).is_some() {
         return parse_raw_key(text).map(Key::from_raw);
@@ -84,6 +85,7 @@ pub fn parse_key(table: &Table, text: &str) -> Result<Key, RowError> {
         .collect()
 }
 
+/// A value as JSON. A timestamp is RFC 3339 in UTC.
 pub fn from_value(value: &Value) -> Json {
     match &value.kind {
         None => Json::Null,
@@ -98,11 +100,13 @@ pub fn from_value(value: &Value) -> Json {
     }
 }
 
+/// A row as an object.
 pub fn from_row(row: &Row) -> Json {
     let member = |field: &Field| (field.column.clone(), field.value.as_ref().map_or(Json::Null, from_value));
     Json::Object(row.fields.iter().map(member).collect())
 }
 
+/// A key as its one value, an array of several, or `{"raw":"<hex>"}`.
 pub fn from_key(key: &Key) -> Json {
     match &key.values[..] {
         _ if !key.raw.is_empty() => serde_json::json!({ "raw": hex::encode(&key.raw) }),

@@ -34,7 +34,7 @@ impl<'a> Typed<'a> {
     }
 
     pub fn bytes(bytes: &[u8]) -> Self {
-        Self::Text(format!("0x{}", hex::encode(bytes)))
+        Self::Text(format_bytes(bytes))
     }
 
     /// Reads a value from its spelling.
@@ -53,6 +53,10 @@ impl<'a> Typed<'a> {
         };
         Some(Self::Cell(cell))
     }
+}
+
+pub(crate) fn format_bytes(bytes: &[u8]) -> String {
+    format!("0x{}", hex::encode(bytes))
 }
 
 pub(crate) fn parse_bytes(text: &str) -> Option<Vec<u8>> {
@@ -109,10 +113,16 @@ fn whole(kind: &Kind) -> Option<i128> {
     }
 }
 
+/// A clock's own reading usually is.
+fn is_too_fine(text: &str) -> bool {
+    text.parse::<jiff::Timestamp>().is_ok_and(|time| timestamp::microseconds(time).is_none())
+}
+
 /// Why a column does not take a value.
 pub(crate) fn misfit(column: &Column, value: &Value) -> RowError {
     let (column_type, column, found) = (column.r#type(), column.name.clone(), json::describe(value));
     let expected = match column_type {
+        ColumnType::Timestamp if value.as_text().is_some_and(is_too_fine) => "a time in whole microseconds",
         ColumnType::Timestamp => return RowError::BadTimestamp { column, found },
         ColumnType::Decimal => "a decimal such as \"-12.5\", as text if it has over 15 digits",
         ColumnType::Date => "a date such as 2024-05-17",

@@ -81,15 +81,10 @@ fn a_value_is_never_guessed_at_or_rounded() {
     for refused in [i64::MAX.into(), f64::NAN.into(), f64::INFINITY.into(), "1.5".into()] {
         assert!(matches!(stored("c2", refused), Err(RowError::WrongType { .. })));
     }
-    for refused in [
-        "2024-05-17T09:30:00".into(),
-        "2024-05-17T09:30:00.0000001Z".into(),
-        "2024-02-30".into(),
-        1715938200.into(),
-        Value::timestamp(i64::MAX),
-    ] {
+    for refused in ["2024-05-17T09:30:00".into(), "2024-02-30".into(), 1715938200.into(), Value::timestamp(i64::MAX)] {
         assert!(matches!(stored("c3", refused), Err(RowError::BadTimestamp { .. })));
     }
+    assert!(matches!(stored("c3", "2024-05-17T09:30:00.0000001Z".into()), Err(RowError::BadSpelling { .. })));
     assert!(matches!(stored("c4", 7.into()), Err(RowError::WrongType { .. })));
 }
 
