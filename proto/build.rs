@@ -1,24 +1,25 @@
-//! Generates the messages and services. protox parses the files, so the build needs no `protoc`.
+//! Generates the messages, services and descriptors. protox parses the files, so the build needs no `protoc`.
 
-const FILES: [&str; 11] = [
-    "concord/v1/schema.proto",
-    "concord/v1/rows.proto",
-    "concord/v1/search.proto",
-    "concord/v1/admin.proto",
-    "concord/v1/imports.proto",
-    "concord/internal/raft.proto",
-    "concord/internal/shard.proto",
-    "concord/internal/file.proto",
-    "concord/internal/search.proto",
-    "concord/internal/catalog.proto",
-    "concord/internal/peer.proto",
-];
+use std::path::PathBuf;
+
+use prost::Message;
+
+/// Sorted, so that every build makes the same code.
+fn files_in(folder: &str) -> std::io::Result<Vec<PathBuf>> {
+    let entries = std::fs::read_dir(folder)?.map(|entry| entry.map(|entry| entry.path()));
+    let mut files = entries.collect::<std::io::Result<Vec<_>>>()?;
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "proto"));
+    files.sort();
+    Ok(files)
+}
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=concord");
-    tonic_prost_build::configure()
-        .bytes(".concord.internal")
-        .btree_map(".concord.internal")
-        .compile_fds(protox::compile(FILES, ["."])?)?;
+    let out = PathBuf::from(std::env::var_os("OUT_DIR").ok_or("cargo did not set OUT_DIR")?);
+    let (public, internal) = (files_in("concord/v1")?, files_in("concord/internal")?);
+    let all = protox::compile(public.iter().chain(&internal), ["."])?;
+    std::fs::write(out.join("public.pb"), protox::compile(&public, ["."])?.encode_to_vec())?;
+    std::fs::write(out.join("all.pb"), all.encode_to_vec())?;
+    tonic_prost_build::configure().bytes(".concord.internal").btree_map(".concord.internal").compile_fds(all)?;
     Ok(())
 }

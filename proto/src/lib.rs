@@ -6,6 +6,7 @@ mod outcome;
 mod requests;
 mod rows;
 mod schema;
+mod short;
 
 /// The public API.
 #[allow(clippy::large_enum_variant)]
@@ -18,6 +19,11 @@ pub mod v1 {
 pub mod internal {
     tonic::include_proto!("concord.internal");
 }
+
+/// The files of [`v1`] with their comments, as an encoded `FileDescriptorSet`.
+pub const PUBLIC_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.pb"));
+/// The same for [`v1`] and [`internal`] together.
+pub const ALL_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/all.pb"));
 
 /// The largest gRPC message that a node or client takes. It leaves room above the limits on
 /// batches and replies, so that those give their own, clearer errors.

@@ -1,8 +1,8 @@
-//! A search's reply, as JSON and as text.
+//! A search's reply, as text.
 
 use concord::api::{ColumnCounts, Explanation, Hit, SearchResponse, Snippet, TermScore, Value, ValueCount};
 use concord::json;
-use serde_json::{Map, Value as Json, json};
+use serde_json::Value as Json;
 
 use super::output::{cells, column_names, plain, printable, raw_key_line, table};
 
@@ -10,48 +10,8 @@ fn key_json(hit: &Hit) -> Json {
     hit.key.as_ref().map_or(Json::Null, json::from_key)
 }
 
-fn object<const N: usize>(members: [(&str, Option<Json>); N]) -> Json {
-    members.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect::<Map<_, _>>().into()
-}
-
 fn value_json(count: &ValueCount) -> Json {
     json::from_value(count.value.as_ref().unwrap_or(&Value::NULL))
-}
-
-fn snippet_json(Snippet { column, span, matches, text, html }: &Snippet) -> (String, Json) {
-    let (span, matches): (_, Json) =
-        (span.unwrap_or_default(), matches.iter().map(|span| json!([span.start, span.end])).collect());
-    (column.clone(), json!({ "html": html, "text": text, "start": span.start, "end": span.end, "matches": matches }))
-}
-
-fn explanation_json(Explanation { rows, average_length, length, terms }: &Explanation) -> Json {
-    let term = |TermScore { term, rows, idf, frequency, score }: &TermScore| json!({ "term": term, "rows": rows, "idf": idf, "frequency": frequency, "score": score });
-    json!({ "rows": rows, "average_length": average_length, "length": length, "terms": terms.iter().map(term).collect::<Json>() })
-}
-
-pub fn hit_json(hit: &Hit) -> Json {
-    object([
-        ("key", Some(key_json(hit))),
-        ("score", hit.score.map(Json::from)),
-        ("row", hit.row.as_ref().map(json::from_row)),
-        ("highlights", (!hit.snippets.is_empty()).then(|| hit.snippets.iter().map(snippet_json).collect())),
-        ("explanation", hit.explanation.as_ref().map(explanation_json)),
-    ])
-}
-
-pub fn response_json(response: &SearchResponse) -> Json {
-    let counts = |ColumnCounts { column, values, distinct }: &ColumnCounts| {
-        let values: Json =
-            values.iter().map(|count| json!({ "value": value_json(count), "rows": count.rows })).collect();
-        (column.clone(), json!({ "values": values, "distinct": distinct }))
-    };
-    object([
-        ("hits", Some(response.hits.iter().map(hit_json).collect())),
-        ("total", response.total.map(Json::from)),
-        ("counts", (!response.counts.is_empty()).then(|| response.counts.iter().map(counts).collect())),
-        ("next", response.next.clone().map(Json::from)),
-        ("took_us", Some(response.took_us.into())),
-    ])
 }
 
 /// With its matches in brackets.

@@ -3,14 +3,16 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write, stdin, stdout};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use concord::Client;
 use concord::api::{
     CountBy, EveryRow, Highlight, MatchMode, ReadMode, ScanRequest, SearchColumn, SearchRequest, SortColumn,
 };
+use concord::json::Plain;
 use futures::TryStreamExt;
+use serde_json::json;
 
-use super::hits::{hit_json, hits_text, response_json, response_text};
+use super::hits::{hits_text, response_text};
 use super::output::Output;
 use super::rows::Choice;
 
@@ -69,12 +71,12 @@ pub struct Arguments {
     #[arg(long, default_value_t = 0, value_name = "EDITS")]
     typos: u32,
     /// Search only these columns, each with its weight
-    #[arg(long, value_delimiter = ',', value_name = "NAME[^WEIGHT][,…]", value_parser = weighted)]
+    #[arg(long, value_delimiter = ',', value_name = "NAME[^WEIGHT][,…]")]
     columns: Vec<SearchColumn>,
     #[command(flatten)]
     choice: Choice,
     /// Order hits by these columns, and not by score
-    #[arg(long, value_delimiter = ',', value_name = "NAME[:desc][,…]", value_parser = directed)]
+    #[arg(long, value_delimiter = ',', value_name = "NAME[:desc][,…]")]
     sort: Vec<SortColumn>,
     /// The most hits to print, up to 10000 [default: 10]
     #[arg(long)]
@@ -89,7 +91,7 @@ pub struct Arguments {
     #[arg(long)]
     count: bool,
     /// Also count the matching rows by these columns, and print the 10 or N commonest values
-    #[arg(long, value_delimiter = ',', value_name = "NAME[:N][,…]", value_parser = limited)]
+    #[arg(long, value_delimiter = ',', value_name = "NAME[:N][,…]")]
     count_by: Vec<CountBy>,
     /// Print only these columns
     #[arg(long, value_delimiter = ',', value_name = "NAME[,…]")]
@@ -111,30 +113,6 @@ pub struct Arguments {
     no_score: bool,
     #[arg(long, value_enum, default_value_t)]
     read: Read,
-}
-
-fn directed(text: &str) -> Result<SortColumn> {
-    let (name, direction) = text.trim().split_once([':', ' ']).unwrap_or((text.trim(), "asc"));
-    match &direction.trim().to_lowercase()[..] {
-        known @ ("asc" | "desc") => Ok(SortColumn { name: name.to_owned(), descending: known == "desc" }),
-        _ => bail!("a direction is asc or desc, as in year:desc"),
-    }
-}
-
-fn limited(text: &str) -> Result<CountBy> {
-    let (column, limit) = text.split_once(':').map_or((text, None), |(column, limit)| (column, Some(limit)));
-    Ok(CountBy {
-        column: column.trim().to_owned(),
-        limit: limit.map(str::parse).transpose().context("a limit is a number, as in year:20")?,
-    })
-}
-
-fn weighted(text: &str) -> Result<SearchColumn> {
-    let (name, weight) = text.split_once('^').map_or((text, None), |(name, weight)| (name, Some(weight)));
-    Ok(SearchColumn {
-        name: name.trim().to_owned(),
-        weight: weight.map(str::parse).transpose().context("a weight is a number, as in title^2")?,
-    })
 }
 
 impl Arguments {
@@ -185,7 +163,7 @@ impl Arguments {
         }
         let Some(file) = self.batch else {
             let response = client.search(request).await?;
-            return output.print(response_json(&response), || response_text(&response));
+            return output.print(json!(Plain(&response)), || response_text(&response));
         };
         let lines: Box<dyn BufRead> = match &file[..] {
             "-" => Box::new(stdin().lock()),
@@ -194,7 +172,7 @@ impl Arguments {
         for (line, number) in lines.lines().zip(1..) {
             let search = async { anyhow::Ok(client.search(SearchRequest { text: line?, ..request.clone() }).await?) };
             let response = search.await.with_context(|| format!("{file}, line {number}"))?;
-            Output { json: true }.print(response_json(&response), String::new)?;
+            Output { json: true }.print(json!(Plain(&response)), String::new)?;
         }
         Ok(())
     }
@@ -203,7 +181,8 @@ impl Arguments {
 async fn print_all(client: &Client, output: Output, request: SearchRequest) -> Result<()> {
     let mut pages = client.search_all(request);
     while let Some(page) = pages.try_next().await? {
-        let lines = || page.hits.iter().map(|hit| hit_json(hit).to_string()).reduce(|lines, line| lines + "\n" + &line);
+        let lines =
+            || page.hits.iter().map(|hit| json!(Plain(hit)).to_string()).reduce(|lines, line| lines + "\n" + &line);
         if let Some(text) = if output.json { lines() } else { hits_text(&page.hits) } {
             writeln!(stdout(), "{text}")?;
         }
