@@ -13,15 +13,15 @@ use concord_proto::v1::{
     IndexRequest, IndexSpec, TableSchema,
 };
 
-const COLUMNS_MAX: usize = 1024;
+pub(super) const COLUMNS_MAX: usize = 1024;
 const KEY_COLUMNS_MAX: usize = 16;
-const INDEXES_MAX: usize = 64;
+pub(super) const INDEXES_MAX: usize = 64;
 
 pub(super) fn no_table(name: &str) -> Refusal {
     Refusal::not_found(format!("there is no table `{name:.80}`; `concord table list` shows them"))
 }
 
-fn check_name(what: &str, name: &str) -> Result<(), Refusal> {
+pub(super) fn check_name(what: &str, name: &str) -> Result<(), Refusal> {
     let allowed = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | '.');
     if (1..=NAME_CHARS_MAX).contains(&name.chars().count()) && name.chars().all(allowed) && !name.starts_with('-') {
         return Ok(());
@@ -31,9 +31,17 @@ fn check_name(what: &str, name: &str) -> Result<(), Refusal> {
     )))
 }
 
+fn check_whole(table: &TableSchema) -> Result<(), Refusal> {
+    match table.is_restoring() {
+        true => Err(Refusal::conflict(format!("table `{}` cannot change until its restore is finished", table.name))),
+        false => Ok(()),
+    }
+}
+
 /// The table, with its version raised for the change that follows.
 fn change<'s>(state: &'s mut CatalogState, name: &str) -> Result<&'s mut TableSchema, Refusal> {
     let table = state.tables.iter_mut().find(|table| table.name == name).ok_or_else(|| no_table(name))?;
+    check_whole(table)?;
     table.version += 1;
     state.schemas_version += 1;
     Ok(table)
@@ -96,6 +104,7 @@ pub(super) fn create_table(state: &mut CatalogState, request: CreateTableRequest
 
 /// Makes the table that an import file describes, or adds to the one of its name. Returns its id.
 pub(super) fn adopt_table(state: &mut CatalogState, wanted: &TableSchema) -> Result<i64, Refusal> {
+    check_whole(wanted)?;
     let existing = state.tables.iter().position(|table| table.name == wanted.name);
     let (mut table, known) = match existing.map(|place| &state.tables[place]) {
         Some(existing) => (mapping::merge(existing, wanted)?, existing.fulltext_indexes.clone()),
@@ -152,13 +161,14 @@ pub(super) fn alter_table(state: &mut CatalogState, request: AlterTableRequest) 
 }
 
 pub(super) fn drop_table(state: &mut CatalogState, name: &str) -> Result<(), Refusal> {
-    change(state, name)?;
-    state.tables.retain(|table| table.name != name);
+    let place = state.tables.iter().position(|table| table.name == name).ok_or_else(|| no_table(name))?;
+    state.tables.remove(place);
+    state.schemas_version += 1;
     Ok(())
 }
 
 /// A definition in the encoding of the cluster's feature level, which also picks its layout.
-fn define(
+pub(super) fn define(
     table: &TableSchema,
     spec: &IndexSpec,
     index_id: i64,

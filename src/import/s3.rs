@@ -1,4 +1,5 @@
-//! Import files in S3. Endpoint and credentials come from the node's own environment.
+//! Import files and backups in S3. Endpoint and credentials come from the environment of the process
+//! that reads them: the node for an import, and the client for a backup.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -9,6 +10,7 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::path::Path;
+use object_store::prefix::PrefixStore;
 use object_store::{GetOptions, ObjectStore, ObjectStoreExt, RetryConfig};
 use parking_lot::Mutex;
 
@@ -49,7 +51,7 @@ fn failed(error: object_store::Error) -> Error {
 }
 
 /// A reply's body can repeat the credentials, so only its code is kept.
-fn without_body(message: &str) -> String {
+pub(crate) fn without_body(message: &str) -> String {
     let (start, body) = message.split_once('<').unwrap_or((message, ""));
     let code = body.split_once("Code>").and_then(|(_, rest)| rest.split('<').next()).unwrap_or_default();
     format!("{start:.600}{code:.60}")
@@ -70,6 +72,21 @@ fn split(url: &str) -> Result<(&str, &str)> {
         .ok_or_else(|| Error::invalid("an input is a staged file or an s3:// URL"))
 }
 
+fn open_bucket(name: &str) -> object_store::Result<AmazonS3> {
+    let retry = RetryConfig { max_retries: RETRIES_MAX, retry_timeout: RETRY_TIME, ..RetryConfig::default() };
+    AmazonS3Builder::from_env().with_bucket_name(name).with_retry(retry).build()
+}
+
+/// The objects below a URL.
+pub(crate) fn open_folder(url: &str) -> Result<PrefixStore<AmazonS3>> {
+    if has_settings(url) {
+        return Err(Error::invalid("write s3://BUCKET/FOLDER, and put settings into AWS_* environment variables"));
+    }
+    let (name, key) = split(url)?;
+    let bucket = open_bucket(name).map_err(|error| Error::conflict(format!("the S3 settings do not work: {error}")))?;
+    Ok(PrefixStore::new(bucket, Path::parse(key).map_err(Error::invalid)?))
+}
+
 impl Buckets {
     pub fn object(&self, url: &str) -> Result<Object> {
         let (name, key) = split(url)?;
@@ -77,10 +94,8 @@ impl Buckets {
         if let Some(bucket) = self.0.lock().get(name) {
             return Ok(Object { bucket: bucket.clone(), path });
         }
-        let retry = RetryConfig { max_retries: RETRIES_MAX, retry_timeout: RETRY_TIME, ..RetryConfig::default() };
-        let built = AmazonS3Builder::from_env().with_bucket_name(name).with_retry(retry).build();
-        let bucket =
-            Arc::new(built.map_err(|error| Error::conflict(format!("the node's S3 settings do not work: {error}")))?);
+        let unfit = |error| Error::conflict(format!("the node's S3 settings do not work: {error}"));
+        let bucket = Arc::new(open_bucket(name).map_err(unfit)?);
         self.0.lock().insert(name.to_owned(), bucket.clone());
         Ok(Object { bucket, path })
     }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use concord_proto::internal::shard_command::Command;
-use concord_proto::internal::{FileInfo, IngestRequest, RowFileCopy};
+use concord_proto::internal::{FileInfo, IngestRequest, RowFileCopy, ShardTable};
 use concord_raft::{Lane, Peers};
-use concord_shard::{IdleRowFile, Job, RowFileHold, RowFiles};
+use concord_shard::{IdleRowFile, Job, RowFileHold, RowFiles, ShardView};
 use tokio::task::spawn_blocking;
 
 use crate::deadline::{Deadline, PATIENCE};
@@ -35,6 +35,18 @@ pub(super) async fn obtain(
     store(hold, fetched.into_inner().data).await
 }
 
+impl Replica {
+    /// The newest view, if it is ready for rows or files that go around the delta.
+    pub(super) fn view_for_bulk(&self, at: &ShardTable) -> Result<Arc<ShardView>> {
+        let view = self.shard.view();
+        check_view(&view, at)?;
+        if view.state().has_untracked_indexes() {
+            return Err(Error::unavailable(format!("shard {} does not track the table's indexes yet", at.shard_id)));
+        }
+        Ok(view)
+    }
+}
+
 impl Member {
     /// Publishes the rows of a row file, if this node leads their shard. It can be repeated.
     pub async fn ingest_here(&self, request: IngestRequest) -> Result<Answer<()>> {
@@ -45,11 +57,7 @@ impl Member {
         // Rows whose keys are not new go into the delta.
         self.await_delta_room(&replica, Deadline::after(PATIENCE)).await?;
         let permit = self.upkeep.permit(&Job::Flush).await;
-        let view = replica.shard.view();
-        check_view(&view, &at)?;
-        if view.state().has_untracked_indexes() {
-            return Err(Error::unavailable(format!("shard {} does not track the table's indexes yet", at.shard_id)));
-        }
+        let view = replica.view_for_bulk(&at)?;
 
         let file = FileInfo { id: rand::random(), bytes: data.len() as u64, crc32: crc32fast::hash(&data) };
         let copy = RowFileCopy { shard_id: at.shard_id, file: Some(file), data: data.clone() };

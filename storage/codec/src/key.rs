@@ -74,6 +74,48 @@ impl KeyRange {
     }
 }
 
+/// The bytes at the start of a key that name its table. A backup keeps only the rest, the tail.
+#[derive(Clone, Debug)]
+pub struct KeyHead {
+    table_id: i64,
+    bytes: Vec<u8>,
+}
+
+impl KeyHead {
+    /// The tail of the start of any table's range.
+    pub const FIRST_TAIL: &[u8] = b"_";
+    /// The tail of its end.
+    pub const END_TAIL: &[u8] = b"`";
+
+    pub fn of(table_id: i64) -> Self {
+        let mut bytes = KeyRange::of_table(NATIVE_KEYSPACE, table_id).start;
+        bytes.truncate(bytes.len() - Self::FIRST_TAIL.len());
+        Self { table_id, bytes }
+    }
+
+    pub fn table_id(&self) -> i64 {
+        self.table_id
+    }
+
+    /// Equally long for all tables.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn key(&self, tail: &[u8]) -> Vec<u8> {
+        [&self.bytes[..], tail].concat()
+    }
+
+    pub fn range(&self, start_tail: &[u8], end_tail: &[u8]) -> KeyRange {
+        KeyRange { start: self.key(start_tail), end: self.key(end_tail) }
+    }
+
+    /// Empty for a key of another table.
+    pub fn tail<'k>(&self, key: &'k [u8]) -> &'k [u8] {
+        key.strip_prefix(&self.bytes[..]).unwrap_or_default()
+    }
+}
+
 /// An integer as bytes that sort as it does.
 pub fn sortable(number: i64) -> [u8; 8] {
     (number as u64 ^ SIGN_BIT).to_be_bytes()

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use concord_codec::KeyRange;
+use concord_codec::key::KeyHead;
 use concord_proto::internal::{Extent, FileContents, FileInfo, SegmentContents};
 use prost::Message;
 use tantivy::directory::OwnedBytes;
@@ -22,10 +23,15 @@ const FOOTER_BYTES: usize = 16;
 /// An open file, mapped or in memory.
 pub struct IndexFile {
     bytes: OwnedBytes,
+    /// The bytes before the table of contents.
+    body_bytes: usize,
     contents: FileContents,
 }
 
 impl IndexFile {
+    /// The format that this build reads and writes.
+    pub const FORMAT: u32 = FORMAT;
+
     /// Maps a file, and checks all of it against `expected`.
     pub fn open(path: &Path, expected: &FileInfo) -> Result<Self, FileError> {
         let bytes = map(&File::open(path)?)?;
@@ -51,8 +57,9 @@ impl IndexFile {
             return Err(FileError::NewerFormat(format));
         }
         let start = body.len().checked_sub(u32::from_le_bytes([l0, l1, l2, l3]) as usize);
-        let contents = start.and_then(|start| FileContents::decode(&body[start..]).ok());
-        Ok(Self { contents: contents.ok_or(FileError::Damaged("its table of contents cannot be read"))?, bytes })
+        let parsed = start.and_then(|start| Some((start, FileContents::decode(&body[start..]).ok()?)));
+        let (body_bytes, contents) = parsed.ok_or(FileError::Damaged("its table of contents cannot be read"))?;
+        Ok(Self { bytes, body_bytes, contents })
     }
 
     /// The whole file.
@@ -66,6 +73,29 @@ impl IndexFile {
         let mut segments = self.contents.segments.iter();
         let contents = segments.find(|segment| (segment.table_id, segment.index_id) == (key.table_id, key.index_id));
         Segment::open(contents.ok_or(FileError::NoSegment(key))?, meta, |extent| self.section(extent))
+    }
+
+    /// Starts a copy in which the segments of the table `from` belong to the table `to`. Keys name
+    /// their table only in the shared prefix of each key list, so every section keeps its place.
+    pub fn copy_to_table<W: Write>(&self, from: &KeyHead, to: &KeyHead, output: W) -> Result<FileWriter<W>, FileError> {
+        let (mut writer, mut heads) = (FileWriter::new(output), Vec::new());
+        for segment in self.contents.segments.iter().filter(|segment| segment.table_id == from.table_id()) {
+            for extent in [segment.keys, segment.deleted_keys] {
+                let head = segment::KeyList::open(self.section(extent)?)?.locate_head(from.bytes())?;
+                heads.extend(head.map(|head| extent.unwrap_or_default().offset as usize + head));
+            }
+            writer.list(SegmentContents { table_id: to.table_id(), ..segment.clone() });
+        }
+        heads.sort_unstable();
+        let (body, mut copied) = (&self.bytes[..self.body_bytes], 0);
+        let overlap = || FileError::Damaged("its sections overlap");
+        for head in heads {
+            writer.section(body.get(copied..head).ok_or_else(overlap)?)?;
+            writer.section(to.bytes())?;
+            copied = head + to.bytes().len();
+        }
+        writer.section(body.get(copied..).ok_or_else(overlap)?)?;
+        Ok(writer)
     }
 
     fn section(&self, extent: Option<Extent>) -> Result<OwnedBytes, FileError> {

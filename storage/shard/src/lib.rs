@@ -6,6 +6,7 @@
 //! publishes each through the log.
 
 mod apply;
+mod backup;
 mod delta;
 mod error;
 mod files;
@@ -22,6 +23,7 @@ mod store;
 mod survey;
 mod view;
 
+pub use backup::{CHUNK_BYTES_MAX, Chunk, PinnedPiece, RECORD_CHUNK_FORMAT, unpack_records};
 pub use delta::DeltaLoad;
 pub use error::{Fault, ReadError};
 pub use files::{FileHold, FileStore, IncomingFile};

@@ -67,7 +67,9 @@ impl Shard {
         metadata_sum.update(&view.header().encode_to_vec());
 
         let (files, mut problems) = (&self.engine.files, Vec::new());
-        for key in view.state.levels.iter_tracked_indexes().map(|index| index.meta().key()) {
+        // A restore brings rows ahead of their index files.
+        let is_whole = |key: &IndexKey| view.state.table(key.table_id).is_none_or(|table| !table.is_restoring());
+        for key in view.state.levels.iter_tracked_indexes().map(|index| index.meta().key()).filter(is_whole) {
             match files.unless_tampered(files.notice_tampering(), || self.check_index(key)) {
                 Ok(problem) => problems.extend(problem),
                 Err(ReadError::NotTracked(_)) => {}

@@ -79,6 +79,18 @@ impl KeyList {
         if low < self.count && self.suffix(low) == wanted { Ok(low) } else { Err(low) }
     }
 
+    /// Where the stored list has `head`, which all of its keys must start with. `None` if it has no keys.
+    pub fn locate_head(&self, head: &[u8]) -> Result<Option<usize>, FileError> {
+        let ends = self.ends.as_chunks::<4>().0.iter().map(|end| u32::from_le_bytes(*end) as usize);
+        if self.count == 0 {
+            Ok(None)
+        } else if self.prefix.starts_with(head) && ends.chain([self.suffixes.len()]).is_sorted() {
+            Ok(Some(HEADER_BYTES))
+        } else {
+            Err(FileError::Damaged("a key list does not hold keys of its table"))
+        }
+    }
+
     fn suffix(&self, number: u32) -> &[u8] {
         let number = number as usize;
         if self.width > 0 {

@@ -44,6 +44,9 @@ impl Change<'_> {
         view.state.check_epoch(ingest.epoch)?;
         let table = view.state.check_table(ingest.table_id, ingest.schema_version)?;
         check_term(ingest.leader_term, term)?;
+        if ingest.restored {
+            return self.restore_records(ingest);
+        }
         let mut state = ShardState::clone(&view.state);
         add_fragments(&mut state.levels, ingest)?;
 
@@ -80,7 +83,8 @@ impl Change<'_> {
             }
         } else {
             self.state = Some(state);
-            self.add_rows(&file, &new)?;
+            let notes = Versions::default().raised(file.version, Some(&file.col_ids)).notes();
+            self.add_rows(&notes, new.iter().map(|row| (&row.key[..], file.version, &row.cells[..])))?;
         }
         self.shard.live.lock().delta.note_write();
         self.progress.high_water_version = self.progress.high_water_version.max(file.version);
@@ -108,29 +112,29 @@ impl Change<'_> {
         Ok((DeltaRow { key, cells: Some(merged.cells) }, true))
     }
 
-    fn add_rows(&mut self, file: &RowFile, rows: &[&Row]) -> Result<(), Fault> {
-        let (engine, bytes) = (self.before.engine(), rows.iter().map(|row| row.key.len() + row.cells.len()).sum());
+    /// Stores rows, each a key, version and cells, without reading or marking them. `notes` go before the cells.
+    pub(super) fn add_rows<'r>(
+        &mut self,
+        notes: &[u8],
+        rows: impl Iterator<Item = (&'r [u8], u64, &'r [u8])> + Clone,
+    ) -> Result<(), Fault> {
+        let engine = self.before.engine();
+        let bytes: usize = rows.clone().map(|(key, _, row_cells)| key.len() + row_cells.len()).sum();
         self.count_written(bytes);
-        let mut stored = Vec::new();
-        cells::push_stored(
-            &mut stored,
-            file.version,
-            &Versions::default().raised(file.version, Some(&file.col_ids)).notes(),
-        );
-        let shared_bytes = stored.len();
 
-        let mut sst = None;
-        if bytes >= engine.settings.flush_bytes / SST_SHARE_MIN {
+        let (mut sst, mut stored) = (None, Vec::new());
+        if bytes >= (engine.settings.flush_bytes / SST_SHARE_MIN).max(1) {
             let folder = self.ingested.insert(TempDir::new_in(&engine.staging)?);
             let writer = sst.insert(SstFileWriter::create(&SST_OPTIONS));
             writer.open(folder.path().join("new").with_extension(Family::Rows.name()))?;
         }
-        for row in rows {
-            stored.truncate(shared_bytes);
-            stored.extend_from_slice(&row.cells);
+        for (key, version, row_cells) in rows {
+            stored.clear();
+            cells::push_stored(&mut stored, version, notes);
+            stored.extend_from_slice(row_cells);
             match &mut sst {
-                Some(writer) => writer.put(&row.key, &stored)?,
-                None => self.batch.put_cf(engine.family(Family::Rows), &row.key, &stored),
+                Some(writer) => writer.put(key, &stored)?,
+                None => self.batch.put_cf(engine.family(Family::Rows), key, &stored),
             }
         }
         Ok(sst.map_or(Ok(()), |mut writer| writer.finish())?)

@@ -4,6 +4,7 @@
 mod columns;
 mod ingest;
 mod reshape;
+mod restore;
 mod rows;
 
 pub(crate) use self::ingest::finish_ingest;
@@ -130,6 +131,7 @@ impl<'v> Change<'v> {
         match command {
             Command::Write(write) => self.write_rows(write),
             Command::Ingest(ingest) => self.ingest(&ingest, term),
+            Command::AttachFiles(attach) => Ok(self.attach_files(&attach, term)?),
             Command::ExpireTombstones(expiry) => self.expire_tombstones(&expiry),
             Command::SetSchemas(schemas) => self.set_schemas(schemas),
             Command::FtsUpdate(update) => self.update_levels(&update, term),

@@ -47,7 +47,7 @@ impl Tombstone {
         Ok(Self { version: u64::from_le_bytes(*version), deleted_at: u64::from_le_bytes(*deleted_at) })
     }
 
-    fn encode(self) -> Vec<u8> {
+    pub(super) fn encode(self) -> Vec<u8> {
         [self.version, self.deleted_at].map(u64::to_le_bytes).concat()
     }
 }
@@ -56,7 +56,9 @@ impl Change<'_> {
     pub(super) fn write_rows(&mut self, write: Write) -> Result<(), Stop> {
         let (state, engine) = (&self.before.state, self.before.engine());
         state.check_epoch(write.epoch)?;
-        state.check_table(write.table_id, write.schema_version)?;
+        if state.check_table(write.table_id, write.schema_version)?.is_restoring() {
+            return Err(Refusal::conflict("the table takes no writes until its restore is finished").into());
+        }
         let range = state.table_range(write.table_id);
         if !write.rows.iter().all(|row| range.contains(&row.key)) {
             return Err(Refusal::invalid("a key lies outside the table's range in this shard").into());

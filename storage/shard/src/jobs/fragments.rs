@@ -9,8 +9,14 @@ use super::{DEDICATED_LEVEL, Prepared};
 use crate::{Fault, ShardView, row_files};
 
 impl ShardView {
-    /// Builds a fragment for each tracked index of the table. The command lacks its row file and term.
+    /// Builds a fragment for each tracked index of the table, unless a restore will bring their files.
+    /// The command lacks its row file and term.
     pub fn prepare_ingest(&self, at: &ShardTable, row_file: Bytes) -> Result<(Ingest, Prepared), Fault> {
+        let ShardTable { epoch, table_id, schema_version, .. } = *at;
+        let ingest = Ingest { epoch, table_id, schema_version, ..Ingest::default() };
+        if self.state.table(table_id).is_some_and(|table| table.is_restoring()) {
+            return Ok((Ingest { restored: true, ..ingest }, Prepared::default()));
+        }
         let file = row_files::decode(row_file)?;
         let rows: Vec<_> = file.rows.iter().map(|row| SourceRow { key: &row.key, cells: Some(&row.cells) }).collect();
         let (mut prepared, indexes) = (Prepared::default(), || self.state.levels.of_table(at.table_id));
@@ -19,13 +25,6 @@ impl ShardView {
         })?;
         let fragments =
             indexes().zip(references).map(|(index, reference)| Output { index: Some(index.tracking()), reference });
-        let ingest = Ingest {
-            epoch: at.epoch,
-            table_id: at.table_id,
-            schema_version: at.schema_version,
-            fragments: fragments.collect(),
-            ..Ingest::default()
-        };
-        Ok((ingest, prepared))
+        Ok((Ingest { fragments: fragments.collect(), ..ingest }, prepared))
     }
 }

@@ -3,6 +3,7 @@
 
 mod fragments;
 mod plan;
+mod restore;
 
 use std::io::BufWriter;
 use std::sync::Arc;
@@ -52,7 +53,38 @@ pub struct Prepared {
 
 type Writer = FileWriter<BufWriter<IncomingFile>>;
 
+fn new_output(view: &ShardView) -> Result<BufWriter<IncomingFile>, Fault> {
+    Ok(BufWriter::with_capacity(WRITE_BUFFER_BYTES, view.engine().files.create()?))
+}
+
 impl Prepared {
+    /// Ends a file, and adds it to the node's store.
+    fn keep(&mut self, writer: Writer) -> Result<FileInfo, Fault> {
+        let (output, file) = writer.finish(rand::random())?;
+        self.holds.push(output.into_inner().map_err(std::io::Error::from)?.commit(&file)?);
+        self.files.push(file);
+        Ok(file)
+    }
+
+    /// Writes one file with the delta's rows in `within`, and returns a reference for each of `indexes`.
+    pub(crate) fn write_delta<'i>(
+        &mut self,
+        view: &ShardView,
+        batches: &[Arc<DeltaBatch>],
+        indexes: impl Iterator<Item = &'i Arc<TrackedIndex>>,
+        within: &KeyRange,
+    ) -> Result<Vec<Option<FileReference>>, Fault> {
+        self.write_file(view, FLUSHED_LEVEL, |writer| {
+            let add = |index: &Arc<TrackedIndex>| {
+                let table_id = index.meta().key().table_id;
+                let rows = newest_rows(batches, table_id, &view.state.table_range(table_id).intersection(within));
+                let rows: Vec<_> = rows.into_iter().map(DeltaRow::source).collect();
+                if rows.is_empty() { Ok(None) } else { writer.add_rows(index.meta(), index.parser(), &rows) }
+            };
+            indexes.map(add).collect()
+        })
+    }
+
     /// Writes one file, unless `fill` adds no segment, and returns a reference for each that it adds.
     fn write_file(
         &mut self,
@@ -60,15 +92,11 @@ impl Prepared {
         level: u32,
         fill: impl FnOnce(&mut Writer) -> Result<Vec<Option<SegmentInfo>>, FileError>,
     ) -> Result<Vec<Option<FileReference>>, Fault> {
-        let mut writer = FileWriter::new(BufWriter::with_capacity(WRITE_BUFFER_BYTES, view.engine().files.create()?));
+        let mut writer = FileWriter::new(new_output(view)?);
         let segments = fill(&mut writer)?;
-        let (output, file) = writer.finish(rand::random())?;
-        if segments.iter().any(Option::is_some) {
-            self.holds.push(output.into_inner().map_err(std::io::Error::from)?.commit(&file)?);
-            self.files.push(file);
-        }
+        let file = if segments.iter().any(Option::is_some) { Some(self.keep(writer)?) } else { None };
         let reference = |SegmentInfo { range, documents, deleted_keys, bytes }| FileReference {
-            file: Some(file),
+            file,
             start_key: range.start.into(),
             end_key: range.end.into(),
             level,
@@ -135,15 +163,7 @@ impl Shard {
 fn flush(view: &ShardView, batches: &[Arc<DeltaBatch>], prepared: &mut Prepared) -> Result<Option<Flush>, Fault> {
     let Some(last) = batches.last() else { return Ok(None) };
     let indexes = || view.state.levels.iter_tracked_indexes();
-    let references = prepared.write_file(view, FLUSHED_LEVEL, |writer| {
-        let add = |index: &Arc<TrackedIndex>| {
-            let table_id = index.meta().key().table_id;
-            let rows = newest_rows(batches, table_id, &view.state.table_range(table_id));
-            let rows: Vec<_> = rows.into_iter().map(DeltaRow::source).collect();
-            if rows.is_empty() { Ok(None) } else { writer.add_rows(index.meta(), index.parser(), &rows) }
-        };
-        indexes().map(add).collect()
-    })?;
+    let references = prepared.write_delta(view, batches, indexes(), &view.state.range())?;
     let outputs =
         indexes().zip(references).map(|(index, reference)| Output { index: Some(index.tracking()), reference });
     Ok(Some(Flush { after_sequence: view.state.flushed_sequence, sequence: last.sequence, outputs: outputs.collect() }))

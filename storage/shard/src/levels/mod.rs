@@ -20,6 +20,7 @@ use concord_proto::internal::{FileInfo, FileReference, Refusal, Tracking};
 use concord_proto::v1::FullTextIndexDef;
 
 pub use self::reconcile::{Step, reconcile};
+pub(crate) use self::reshape::narrow;
 pub(crate) use self::update::{add_fragments, apply_update, check_term, files_of, tracking_update};
 
 /// The keys that a reference may speak for.

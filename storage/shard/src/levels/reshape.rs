@@ -1,9 +1,9 @@
-//! `FtsLevels` across a split or a merge. Layouts are copied exactly, and no file is touched.
+//! `FtsLevels` across a split, a merge or a restore. Layouts are copied exactly, and no file is touched.
 
 use std::sync::Arc;
 
 use concord_codec::KeyRange;
-use concord_proto::internal::{FileReference, Refusal};
+use concord_proto::internal::{FileReference, IndexFiles, Refusal};
 
 use super::{FtsLevels, TrackedIndex, bounds_of};
 
@@ -46,6 +46,30 @@ impl FtsLevels {
         left.is_some() && left == right
     }
 
+    /// Gives each index of a table these files for `range`, in place of what it had there.
+    pub(crate) fn replace_range(
+        &mut self,
+        table_id: i64,
+        range: &KeyRange,
+        files: &[IndexFiles],
+    ) -> Result<(), Refusal> {
+        if !self.of_table(table_id).map(|index| Some(index.tracking())).eq(files.iter().map(|files| files.index)) {
+            return Err(Refusal::stale("the tracked indexes changed while their files were copied"));
+        }
+        let outside = [KeyRange::new(b"", &range.start), KeyRange::new(&range.end, [u8::MAX])];
+        for files in files {
+            // A step of a build that is under way may have seen only some of the range's rows.
+            self.last_generation += 1;
+            let generation = self.last_generation;
+            let index = self.assumed(files.index)?;
+            let kept = outside.iter().flat_map(|side| index.references.iter().filter_map(move |old| narrow(old, side)));
+            let references = kept.chain(files.references.iter().cloned()).collect();
+            let unbuilt_from = index.unbuilt_from.iter().chain(&files.unbuilt_from).min().cloned();
+            (index.generation, index.references, index.unbuilt_from) = (generation, references, unbuilt_from);
+        }
+        Ok(())
+    }
+
     /// Takes in the right neighbour's files. Bounds stay as narrow as they are: a file that both
     /// shards had may hold rows that one of them has deleted and compacted away.
     pub(crate) fn absorb(&mut self, source: &Self) {
@@ -64,7 +88,8 @@ impl FtsLevels {
     }
 }
 
-fn narrow(reference: &FileReference, range: &KeyRange) -> Option<FileReference> {
+/// The part of a reference that lies in `range`, if any does.
+pub(crate) fn narrow(reference: &FileReference, range: &KeyRange) -> Option<FileReference> {
     let (before, after) = (bounds_of(reference), bounds_of(reference).intersection(range));
     let narrowed = reference.narrowed || after != before;
     (!after.is_empty()).then(|| FileReference {

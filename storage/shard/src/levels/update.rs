@@ -40,6 +40,9 @@ pub(crate) fn files_of(command: &Command) -> Vec<u64> {
             None => Vec::new(),
         },
         Command::Ingest(ingest) => of_outputs(&ingest.fragments),
+        Command::AttachFiles(attach) => {
+            attach.indexes.iter().flat_map(|index| &index.references).filter_map(|reference| reference.file).collect()
+        }
         _ => Vec::new(),
     };
     files.iter().map(|file| file.id).collect()
