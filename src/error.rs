@@ -12,6 +12,7 @@ use concord_shard::{Fault, ReadError};
 use tonic::metadata::MetadataValue;
 use tonic::{Code, Status};
 
+/// What every call returns.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Marks a status as Concord's own answer, and not one that a failed connection made up.
@@ -23,7 +24,9 @@ const KIND_HEADER: &str = "concord-error";
 pub enum ErrorKind {
     /// Fix the request.
     Invalid,
+    /// What the request names does not exist.
     NotFound,
+    /// The name is taken.
     AlreadyExists,
     /// The request is sound, but the cluster's state forbids it. The message says what to change.
     Conflict,
@@ -35,11 +38,15 @@ pub enum ErrorKind {
     Unreachable,
     /// It may have been applied, or may yet be. Read, or repeat it if that does no harm.
     OutcomeUnknown,
+    /// The token is missing, wrong or revoked, or the client's TLS settings do not fit the node's.
+    Unauthenticated,
+    /// The token's role is too low, or the request came from a web page of another origin.
+    Forbidden,
     /// A node is in trouble, and needs an operator.
     Internal,
 }
 
-const KINDS: [(ErrorKind, Code, &str); 9] = [
+const KINDS: [(ErrorKind, Code, &str); 11] = [
     (ErrorKind::Invalid, Code::InvalidArgument, "invalid"),
     (ErrorKind::NotFound, Code::NotFound, "not-found"),
     (ErrorKind::AlreadyExists, Code::AlreadyExists, "already-exists"),
@@ -48,8 +55,22 @@ const KINDS: [(ErrorKind, Code, &str); 9] = [
     (ErrorKind::Exhausted, Code::ResourceExhausted, "exhausted"),
     (ErrorKind::Unreachable, Code::Unavailable, "no-cluster"),
     (ErrorKind::OutcomeUnknown, Code::Unknown, "outcome-unknown"),
+    (ErrorKind::Unauthenticated, Code::Unauthenticated, "unauthenticated"),
+    (ErrorKind::Forbidden, Code::PermissionDenied, "forbidden"),
     (ErrorKind::Internal, Code::Internal, "internal"),
 ];
+
+impl ErrorKind {
+    /// Its name in HTTP replies, metrics and the gRPC header `concord-error`, such as `not-found`.
+    pub fn name(self) -> &'static str {
+        self.in_grpc().1
+    }
+
+    fn in_grpc(self) -> (Code, &'static str) {
+        let (_, code, name) = KINDS.into_iter().find(|(kind, ..)| *kind == self).unwrap_or(KINDS[KINDS.len() - 1]);
+        (code, name)
+    }
+}
 
 /// A failed call.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -80,6 +101,14 @@ impl Error {
         Self::new(ErrorKind::Exhausted, message)
     }
 
+    pub(crate) fn unauthenticated(message: impl Display) -> Self {
+        Self::new(ErrorKind::Unauthenticated, message)
+    }
+
+    pub(crate) fn forbidden(message: impl Display) -> Self {
+        Self::new(ErrorKind::Forbidden, message)
+    }
+
     pub(crate) fn unknown(cause: impl Display) -> Self {
         Self::new(ErrorKind::OutcomeUnknown, format!("the outcome is unknown: {cause}"))
     }
@@ -88,6 +117,7 @@ impl Error {
         Self::new(ErrorKind::Internal, message)
     }
 
+    /// What can be done about it.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -119,8 +149,7 @@ impl Error {
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
-        let (_, code, name) =
-            KINDS.into_iter().find(|(kind, ..)| *kind == error.kind).unwrap_or(KINDS[KINDS.len() - 1]);
+        let (code, name) = error.kind.in_grpc();
         // The message travels in a header, and headers have a limit.
         let mut status = Status::new(code, format!("{:.1500}", error.message));
         status.metadata_mut().insert(KIND_HEADER, MetadataValue::from_static(name));
@@ -137,7 +166,7 @@ impl From<Status> for Error {
         let root = std::iter::successors(std::error::Error::source(&status), |cause| cause.source()).last();
         let cause = root.map_or_else(|| status.message().to_owned(), ToString::to_string);
         match status.code() {
-            _ if concord_raft::never_connected(&status) => {
+            _ if concord_raft::never_delivered(&status) => {
                 Self::new(ErrorKind::Unreachable, format!("cannot connect: {cause}"))
             }
             Code::PermissionDenied | Code::Unimplemented => Self::new(ErrorKind::Unreachable, cause),

@@ -6,23 +6,29 @@
 //! can get its state only by a snapshot.
 
 mod barrier;
+mod dialer;
 mod group;
 mod host;
 mod link;
 mod log;
 mod machine;
 mod network;
+mod offline;
 mod peers;
 mod purge;
+mod refusal;
 mod service;
 mod snapshot;
 mod types;
 mod wire;
 
 pub use barrier::BarrierError;
+pub use dialer::{Dialer, host_of, is_tls_mismatch, never_delivered};
 pub use group::{Group, Member, Membership, MembershipChange, ProposeError};
 pub use host::{Host, HostSettings, Machines, PayloadFetch};
 pub use machine::{SnapshotSink, SnapshotSource, StateMachine};
-pub use peers::{Lane, Outgoing, PeerChannel, Peers, connect_lazily, never_connected};
+pub use offline::StoredLogs;
+pub use peers::{Lane, Outgoing, PeerChannel, Peers, ROUTE_HEADER, Route};
+pub use refusal::turned_away;
 pub use service::RaftService;
 pub use types::{added_at, founding_position, node_of};

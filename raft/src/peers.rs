@@ -6,7 +6,6 @@ use std::collections::HashMap;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
@@ -14,35 +13,14 @@ use parking_lot::RwLock;
 use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
 use tonic::{Request, Status};
 
+use crate::Dialer;
 use crate::link::Link;
 
-const ROUTE_HEADER: &str = "concord-route";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-/// Together, how long a silent connection lasts. That is what ends calls to a paused or cut-off node.
-const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(1);
-const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(4);
-const STREAM_WINDOW_BYTES: u32 = 4 << 20;
-
-/// A channel to `HOST:PORT` that connects, and reconnects, when it is used.
-pub fn connect_lazily(address: &str) -> Result<Channel, tonic::transport::Error> {
-    Ok(Endpoint::from_shared(format!("http://{address}"))?
-        .connect_timeout(CONNECT_TIMEOUT)
-        .http2_keep_alive_interval(KEEP_ALIVE_INTERVAL)
-        .keep_alive_timeout(KEEP_ALIVE_TIMEOUT)
-        .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(4 * STREAM_WINDOW_BYTES)
-        .max_frame_size(1 << 20)
-        .connect_lazy())
-}
-
-/// Whether a call failed before any of it was sent.
-pub fn never_connected(status: &Status) -> bool {
-    let mut causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
-    causes.any(|cause| cause.is::<tonic::ConnectError>())
-}
+/// Every call from one node to another has this header.
+pub const ROUTE_HEADER: &str = "concord-route";
 
 /// The messages of a streaming call. The compiler cannot prove a call with a boxed stream to be
 /// `Send`, but it can with this named type.
@@ -76,6 +54,13 @@ pub enum Lane {
 #[derive(Clone)]
 pub struct Route(AsciiMetadataValue);
 
+impl Route {
+    /// For calls to a node whose cluster and id are not known yet.
+    pub fn to_stranger(channel: Channel) -> PeerChannel {
+        InterceptedService::new(channel, Self(AsciiMetadataValue::from_static("stranger")))
+    }
+}
+
 impl Interceptor for Route {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
         request.metadata_mut().insert(ROUTE_HEADER, self.0.clone());
@@ -97,12 +82,18 @@ pub struct Peers {
     cluster_id: u64,
     node_id: u64,
     address: String,
+    dialer: Dialer,
     known: RwLock<HashMap<u64, Peer>>,
 }
 
 impl Peers {
     pub fn new(cluster_id: u64, node_id: u64, address: String) -> Self {
-        Self { cluster_id, node_id, address, known: RwLock::default() }
+        Self { cluster_id, node_id, address, dialer: Dialer::default(), known: RwLock::default() }
+    }
+
+    /// Connects with this dialer, and not in clear text.
+    pub fn with_dialer(self, dialer: Dialer) -> Self {
+        Self { dialer, ..self }
     }
 
     pub fn node_id(&self) -> u64 {
@@ -123,7 +114,7 @@ impl Peers {
             return;
         }
         let route = format!("{:x} {node} {} {}", self.cluster_id, self.node_id, self.address);
-        let lane = || Some(InterceptedService::new(connect_lazily(address).ok()?, Route(route.parse().ok()?)));
+        let lane = || Some(InterceptedService::new(self.dialer.channel(address)?, Route(route.parse().ok()?)));
         if let (Some(control), Some(log), Some(bulk)) = (lane(), lane(), lane()) {
             let link = Arc::new(Link::new(control.clone()));
             self.known.write().insert(node, Peer { address: address.to_owned(), lanes: [control, log, bulk], link });

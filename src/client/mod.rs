@@ -1,7 +1,9 @@
 //! The Rust client, for a cluster over gRPC and for an embedded node alike.
 
+mod options;
 mod streaming;
 mod target;
+mod tokens;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,8 +19,9 @@ use concord_proto::v1::search_client::SearchClient;
 use concord_proto::v1::search_server::Search;
 use concord_proto::v1::*;
 
+pub use self::options::ClientOptions;
 use self::target::Repeat::{Harmless, OnlyIfNotApplied};
-pub(crate) use self::target::connect;
+pub(crate) use self::target::{connect, dial};
 use self::target::{Door, RETRY_TIME, Target};
 use crate::deadline::{Deadline, FOREVER};
 use crate::node::Core;
@@ -52,6 +55,7 @@ macro_rules! call {
         })
     };
 }
+use call;
 
 fn index_request(table: &str, index: &str) -> IndexRequest {
     IndexRequest { table: table.to_owned(), index: index.to_owned() }
@@ -65,13 +69,19 @@ impl Client {
     /// A client for the cluster that has nodes at `HOST:PORT[,…]`. It connects at its first call,
     /// and must be made inside a Tokio runtime.
     pub fn connect(addresses: &str) -> Result<Self> {
-        let door = |address: &str| Ok((address.to_owned(), Door::Remote(connect(address)?)));
-        let doors = addresses.split(',').map(str::trim).map(door).collect::<Result<_>>()?;
-        Ok(Self { target: Target::new(doors), timeout: None })
+        Self::connect_with(addresses, ClientOptions::default())
+    }
+
+    /// Like [`Self::connect`], with the CA and token that a cluster with TLS needs.
+    pub fn connect_with(addresses: &str, options: ClientOptions) -> Result<Self> {
+        let (addresses, dialer): (Vec<&str>, _) = (addresses.split(',').map(str::trim).collect(), options.dialer()?);
+        let door = |address: &str| Ok((address.to_owned(), Door::Remote(dial(&dialer, address)?)));
+        let doors = addresses.iter().copied().map(door).collect::<Result<_>>()?;
+        Ok(Self { target: Target::new(doors, options.authorization(&addresses)?), timeout: None })
     }
 
     pub(crate) fn embedded(core: Arc<Core>) -> Self {
-        Self { target: Target::new(vec![(String::new(), Door::Embedded(Service(core)))]), timeout: None }
+        Self { target: Target::new(vec![(String::new(), Door::Embedded(Service(core)))], None), timeout: None }
     }
 
     /// The same client, with a limit on each call, retries included.

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
+use concord_raft::{Dialer, is_tls_mismatch};
+use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
@@ -16,12 +18,13 @@ pub(super) const RETRY_TIME: Duration = Duration::from_secs(30);
 /// The same, while no node has ever answered: the address is then likelier wrong than busy.
 const FIRST_CONTACT_TIME: Duration = Duration::from_secs(3);
 
+/// A channel in clear text, which connects when it is used.
 pub(crate) fn connect(address: &str) -> Result<Channel> {
-    let has_port = address
-        .rsplit_once(':')
-        .is_some_and(|(host, port)| !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok());
-    let channel = concord_raft::connect_lazily(address).ok().filter(|_| has_port);
-    channel.ok_or_else(|| {
+    dial(&Dialer::default(), address)
+}
+
+pub(crate) fn dial(dialer: &Dialer, address: &str) -> Result<Channel> {
+    dialer.channel(address).ok_or_else(|| {
         Error::invalid(format!("`{address}` is not an address; write HOST:PORT, such as 127.0.0.1:7700"))
     })
 }
@@ -42,18 +45,27 @@ pub(super) enum Repeat {
 
 pub(super) struct Target {
     doors: Vec<(String, Door)>,
+    authorization: Option<AsciiMetadataValue>,
     /// The door that last worked.
     current: AtomicUsize,
     has_answered: AtomicBool,
 }
 
 impl Target {
-    pub fn new(doors: Vec<(String, Door)>) -> Arc<Self> {
-        Arc::new(Self { doors, current: AtomicUsize::new(0), has_answered: AtomicBool::new(false) })
+    pub fn new(doors: Vec<(String, Door)>, authorization: Option<AsciiMetadataValue>) -> Arc<Self> {
+        Arc::new(Self { doors, authorization, current: AtomicUsize::new(0), has_answered: AtomicBool::new(false) })
     }
 
     pub fn nodes(&self) -> usize {
         self.doors.len()
+    }
+
+    fn request<Q>(&self, message: Q) -> Request<Q> {
+        let mut request = Request::new(message);
+        if let Some(authorization) = &self.authorization {
+            request.metadata_mut().insert("authorization", authorization.clone());
+        }
+        request
     }
 
     pub async fn call<Q: Clone, R, F>(
@@ -69,25 +81,34 @@ impl Target {
         let (deadline, first_contact) =
             (Deadline::after(timeout.unwrap_or(FOREVER)), Deadline::after(timeout.unwrap_or(FIRST_CONTACT_TIME)));
         let (mut pauses, mut telling): (Option<Pauses>, Option<Error>) = (None, None);
+        let mut mismatches = 0;
         loop {
             let current = self.current.load(Ordering::Relaxed);
             let (address, door) = &self.doors[current];
-            let mut attempt = Request::new(request.clone());
+            let mut attempt = self.request(request.clone());
             let result = match timeout {
                 Some(_) => {
                     attempt.set_timeout(deadline.remaining());
-                    deadline.limit_change(async { Ok(send(door.clone(), attempt).await?) }).await
+                    deadline.limit_change(async { Ok(send(door.clone(), attempt).await) }).await
                 }
-                None => send(door.clone(), attempt).await.map_err(Error::from),
+                None => Ok(send(door.clone(), attempt).await),
             };
             let error = match result {
-                Ok(response) => {
+                Ok(Ok(response)) => {
                     self.has_answered.store(true, Ordering::Relaxed);
                     return Ok(response.into_inner());
                 }
-                Err(error) if repeat == Repeat::Harmless => error.repeatable(),
-                Err(error) => error,
+                Ok(Err(status)) => {
+                    mismatches = if is_tls_mismatch(&status) { mismatches + 1 } else { 0 };
+                    Error::from(status)
+                }
+                Err(late) => late,
             };
+            // One node may have a bad certificate. If all seem to, waiting does not help.
+            if mismatches >= self.doors.len() {
+                return Err(Error::unauthenticated(error).within(address));
+            }
+            let error = if repeat == Repeat::Harmless { error.repeatable() } else { error };
             if error.is_retryable() || error.kind() == ErrorKind::OutcomeUnknown {
                 self.current.store((current + 1) % self.doors.len(), Ordering::Relaxed);
             }

@@ -7,26 +7,36 @@ use std::time::Duration;
 use concord_proto::internal::catalog_command::Command;
 use concord_proto::internal::discovery_client::DiscoveryClient;
 use concord_proto::internal::{Admission, IdentifyRequest, Identity, NodeRecord};
+use concord_raft::{Dialer, PeerChannel};
 use concord_shard::Store;
 use futures::future::join_all;
 
 use super::Core;
 use super::folder::{Folder, Membership};
 use crate::catalog::{CatalogMachine, FIRST_NODE, Route, founding_state};
-use crate::client::connect;
+use crate::client::dial;
 use crate::deadline::{Deadline, PATIENCE};
 use crate::member::Member;
 use crate::{Error, ErrorKind, Result};
 
-const IDENTIFY_TIMEOUT: Duration = Duration::from_millis(500);
+const IDENTIFY_TIMEOUT: Duration = Duration::from_secs(1);
 const JOIN_INTERVAL: Duration = Duration::from_millis(100);
 
-async fn identify(address: &str, timeout: Duration) -> Result<Identity> {
-    let mut node = DiscoveryClient::new(connect(address)?);
-    Ok(Deadline::after(timeout).limit(node.identify(IdentifyRequest {})).await?.into_inner())
-}
-
 impl Core {
+    /// How this node connects to others.
+    pub fn dialer(&self) -> Dialer {
+        self.tls.as_ref().map(|tls| tls.dialer()).unwrap_or_default()
+    }
+
+    fn discovery(&self, address: &str) -> Result<DiscoveryClient<PeerChannel>> {
+        Ok(DiscoveryClient::new(concord_raft::Route::to_stranger(dial(&self.dialer(), address)?)))
+    }
+
+    async fn identify(&self, address: &str, timeout: Duration) -> Result<Identity> {
+        let mut node = self.discovery(address)?;
+        Ok(Deadline::after(timeout).limit(node.identify(IdentifyRequest {})).await?.into_inner())
+    }
+
     pub fn identity(&self) -> Identity {
         Identity {
             folder_id: self.record.folder_id,
@@ -36,7 +46,8 @@ impl Core {
 
     /// The clusters that the nodes named by `--join` belong to, as far as they answer.
     async fn clusters_to_join(&self) -> Vec<(&String, u64)> {
-        let identities = join_all(self.config.join.iter().map(|address| identify(address, IDENTIFY_TIMEOUT))).await;
+        let identities =
+            join_all(self.config.join.iter().map(|address| self.identify(address, IDENTIFY_TIMEOUT))).await;
         let clusters = self
             .config
             .join
@@ -98,7 +109,7 @@ impl Core {
                 {
                     Err(error) if error.is_retryable() => {
                         if self.config.join.last() == Some(address)
-                            && last_complaint.replace(error.kind()) != Some(error.kind())
+                            && last_complaint.replace(error.clone()).as_ref() != Some(&error)
                         {
                             tracing::info!("still trying: {error}");
                         }
@@ -112,13 +123,13 @@ impl Core {
 
     async fn ask_to_join(&self, address: &str) -> Result<()> {
         // Asking first keeps the folder unlocked, and so `cluster init` quick, while there is no cluster.
-        let has_cluster = identify(address, IDENTIFY_TIMEOUT).await.map(|identity| identity.cluster_id != 0);
+        let has_cluster = self.identify(address, IDENTIFY_TIMEOUT).await.map(|identity| identity.cluster_id != 0);
         let mut folder = self.folder.lock().await;
         let Some(folder) = folder.as_mut().filter(|folder| folder.identity.member.is_none()) else { return Ok(()) };
         if !has_cluster? {
             return Err(Error::unavailable("it belongs to no cluster yet"));
         }
-        let mut member = DiscoveryClient::new(connect(address)?);
+        let mut member = self.discovery(address)?;
         let admission = Deadline::after(2 * PATIENCE).limit(member.join(self.record.clone())).await?.into_inner();
         let first_peers = admission.nodes.into_iter().map(|node| (node.id, node.address)).collect();
         self.become_member(
@@ -132,7 +143,11 @@ impl Core {
     /// The other side of joining.
     pub async fn admit(&self, node: NodeRecord, deadline: Deadline) -> Result<Admission> {
         let member = self.serving()?;
-        if identify(&node.address, 4 * IDENTIFY_TIMEOUT).await.map_err(|error| error.within(&node.address))?.folder_id
+        if self
+            .identify(&node.address, 4 * IDENTIFY_TIMEOUT)
+            .await
+            .map_err(|error| error.within(&node.address))?
+            .folder_id
             != node.folder_id
         {
             return Err(Error::conflict(format!(

@@ -1,6 +1,7 @@
-//! What a node does for its callers. `public` and `peer` put it behind gRPC, and an embedded
-//! client calls `public` directly, so every way in runs the same code.
+//! What a node does for its callers. `public` and `peer` put it behind gRPC. The HTTP routes and
+//! an embedded client call `public` directly, so every way in runs the same code.
 
+mod backups;
 mod cluster;
 mod imports;
 mod peer;
@@ -9,6 +10,8 @@ mod reads;
 mod schema;
 mod search;
 mod shards;
+mod standard;
+mod tokens;
 mod writes;
 
 use std::sync::Arc;
@@ -17,17 +20,22 @@ use concord_proto::MESSAGE_BYTES_MAX;
 use concord_proto::internal::discovery_server::DiscoveryServer;
 use concord_proto::internal::peer_server::PeerServer;
 use concord_proto::v1::admin_server::AdminServer;
+use concord_proto::v1::backups_server::BackupsServer;
 use concord_proto::v1::imports_server::ImportsServer;
 use concord_proto::v1::rows_server::RowsServer;
 use concord_proto::v1::search_server::SearchServer;
+use concord_proto::v1::tokens_server::TokensServer;
 use concord_raft::RaftService;
 use tokio::net::TcpListener;
+use tokio::sync::mpsc::unbounded_channel;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::service::Routes;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 
 pub(crate) use self::cluster::Survey;
 use crate::node::Core;
-use crate::{Error, Result};
+use crate::security::{self, Gate};
+use crate::{Error, ErrorKind, Result};
 
 /// The most bytes of rows in one reply.
 const REPLY_BYTES_MAX: usize = 64 << 20;
@@ -38,9 +46,35 @@ const SMALL_MESSAGE_BYTES_MAX: usize = 4 << 20;
 #[derive(Clone)]
 pub(crate) struct Service(pub Arc<Core>);
 
-pub(crate) async fn serve(core: Arc<Core>, listener: TcpListener) -> Result<()> {
+fn grpc_routes(core: &Arc<Core>) -> Result<Routes> {
     let service = Service(core.clone());
-    Server::builder()
+    let routes = Routes::default()
+        .add_service(RowsServer::new(service.clone()).max_decoding_message_size(MESSAGE_BYTES_MAX))
+        .add_service(SearchServer::new(service.clone()).max_decoding_message_size(SMALL_MESSAGE_BYTES_MAX))
+        .add_service(AdminServer::new(service.clone()).max_decoding_message_size(SMALL_MESSAGE_BYTES_MAX))
+        .add_service(ImportsServer::new(service.clone()).max_decoding_message_size(2 * SMALL_MESSAGE_BYTES_MAX))
+        .add_service(BackupsServer::new(service.clone()).max_decoding_message_size(MESSAGE_BYTES_MAX))
+        .add_service(TokensServer::new(service.clone()).max_decoding_message_size(SMALL_MESSAGE_BYTES_MAX))
+        .add_service(PeerServer::new(service.clone()).max_decoding_message_size(MESSAGE_BYTES_MAX))
+        .add_service(DiscoveryServer::new(service))
+        .add_service(RaftService::server(core.host.clone()));
+    standard::add_health_and_reflection(routes, core)
+}
+
+async fn no_page() -> axum::response::Response {
+    crate::http::refuse(Error::new(ErrorKind::NotFound, "nothing has this path; /openapi.json lists the routes"))
+}
+
+/// Serves gRPC, the HTTP API and the console on one port.
+pub(crate) async fn serve(core: Arc<Core>, listener: TcpListener) -> Result<()> {
+    if let Some(tls) = &core.tls {
+        core.lifetime.spawn(tls.clone().follow_folder());
+    }
+    let web = crate::http::router(Service(core.clone())).merge(crate::console::router()).fallback(no_page);
+    let gate = Gate::new(core.clone(), grpc_routes(&core)?, web);
+    let (accepted, connections) = unbounded_channel();
+    let server = Server::builder()
+        .accept_http1(true)
         .initial_stream_window_size(4 << 20)
         .initial_connection_window_size(16 << 20)
         .max_frame_size(1 << 20)
@@ -48,14 +82,7 @@ pub(crate) async fn serve(core: Arc<Core>, listener: TcpListener) -> Result<()> 
         .max_concurrent_streams(None)
         .http2_max_pending_accept_reset_streams(Some(1 << 16))
         .http2_keepalive_interval(Some(std::time::Duration::from_secs(10)))
-        .add_service(RowsServer::new(service.clone()).max_decoding_message_size(MESSAGE_BYTES_MAX))
-        .add_service(SearchServer::new(service.clone()).max_decoding_message_size(SMALL_MESSAGE_BYTES_MAX))
-        .add_service(AdminServer::new(service.clone()).max_decoding_message_size(SMALL_MESSAGE_BYTES_MAX))
-        .add_service(ImportsServer::new(service.clone()).max_decoding_message_size(2 * SMALL_MESSAGE_BYTES_MAX))
-        .add_service(PeerServer::new(service.clone()).max_decoding_message_size(MESSAGE_BYTES_MAX))
-        .add_service(DiscoveryServer::new(service))
-        .add_service(RaftService::server(core.host.clone()))
-        .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), core.lifetime.stopping())
-        .await
-        .map_err(|error| Error::internal(format!("the server failed: {error}")))
+        .serve_with_incoming_shutdown(gate, UnboundedReceiverStream::new(connections), core.lifetime.stopping());
+    let (served, ()) = tokio::join!(server, security::accept(listener, core.tls.clone(), accepted));
+    served.map_err(|error| Error::internal(format!("the server failed: {error}")))
 }

@@ -17,8 +17,9 @@ use crate::deadline::Deadline;
 use crate::member::Member;
 
 impl Service {
-    async fn call<Q, R, F>(
+    pub(super) async fn call<Q, R, F>(
         &self,
+        method: &'static str,
         request: Request<Q>,
         run: impl FnOnce(Arc<Member>, Q, Deadline) -> F,
     ) -> Result<Response<R>, Status>
@@ -26,10 +27,13 @@ impl Service {
         F: Future<Output = Result<R>>,
     {
         let deadline = Deadline::of_request(request.metadata());
-        Ok(Response::new(self.admit(|member| run(member, request.into_inner(), deadline)).await?))
+        Ok(Response::new(self.admit(method, |member| run(member, request.into_inner(), deadline)).await?))
     }
 
-    async fn admit<R, F: Future<Output = Result<R>>>(&self, run: impl FnOnce(Arc<Member>) -> F) -> Result<R> {
+    async fn admit<R, F>(&self, method: &'static str, run: impl FnOnce(Arc<Member>) -> F) -> Result<R>
+    where
+        F: Future<Output = Result<R>>,
+    {
         let member = self.0.serving()?;
         let overloaded = |_| crate::Error::exhausted("the node has too many requests under way; retry later");
         let _budget = member.request_budget.try_acquire().map_err(overloaded)?;
@@ -43,18 +47,26 @@ macro_rules! service {
         $($method:ident($input:ty) -> $output:ty = $body:expr;)*
     } $($more:tt)*) => {
         #[tonic::async_trait]
-        impl $service for Service {
-            $(async fn $method(&self, request: Request<$input>) -> Result<Response<$output>, Status> {
+        impl $service for $crate::service::Service {
+            $(async fn $method(
+                &self,
+                request: tonic::Request<$input>,
+            ) -> std::result::Result<tonic::Response<$output>, tonic::Status> {
                 #[allow(unused_variables)]
-                let run = |$member: Arc<Member>, $request: $input, $deadline: Deadline| async move { $body.await };
-                self.call(request, run).await
+                let run = |
+                    $member: std::sync::Arc<$crate::member::Member>,
+                    $request: $input,
+                    $deadline: $crate::deadline::Deadline
+                | async move { $body.await };
+                self.call(stringify!($method), request, run).await
             })*
             $($more)*
         }
     };
 }
+pub(super) use service;
 
-async fn done(work: impl Future<Output = Result<()>>) -> Result<Done> {
+pub(super) async fn done(work: impl Future<Output = Result<()>>) -> Result<Done> {
     work.await.map(|()| Done {})
 }
 
@@ -87,7 +99,8 @@ service!(Search, |member, request, deadline| {
             let service = service.clone();
             async move {
                 let Some(request) = request else { return Ok(None) };
-                Ok(Some(service.admit(|member| async move { member.search_page(request, deadline).await }).await?))
+                let page = |member: Arc<Member>| async move { member.search_page(request, deadline).await };
+                Ok(Some(service.admit("search_all", page).await?))
             }
         });
         Ok(Response::new(pages.boxed()))
