@@ -1,6 +1,7 @@
 //! Streaming a snapshot to another node. Only a few chunks are in memory at a time, and nothing is
 //! installed before the last has arrived and the checksum holds.
 
+use concord_proto::Newer;
 use concord_proto::internal::raft_client::RaftClient;
 use concord_proto::internal::snapshot_part::{End, Header, Part};
 use concord_proto::internal::{Recipient, SnapshotPart};
@@ -69,12 +70,13 @@ pub(crate) async fn receive(host: &Host, sender: u64, mut parts: Streaming<Snaps
     checksum.update(&first_chunk);
     let receiving = host.begin_receiving(to).await?;
     let machine = receiving.machine.clone();
-    let mut sink = blocking(move || machine.import(first_chunk)).await?;
+    let stop_if_newer = |error: &std::io::Error| Newer::inside(error).into_iter().for_each(|newer| host.stop_at(newer));
+    let mut sink = blocking(move || machine.import(first_chunk)).await.inspect_err(stop_if_newer)?;
     loop {
         match next().await? {
             Part::Chunk(chunk) => {
                 checksum.update(&chunk);
-                sink = blocking(move || sink.add_chunk(chunk).map(|()| sink)).await?;
+                sink = blocking(move || sink.add_chunk(chunk).map(|()| sink)).await.inspect_err(stop_if_newer)?;
             }
             Part::End(end) if end.crc32 == checksum.clone().finalize() => break,
             _ => return Err(cut_short()),

@@ -1,8 +1,9 @@
 //! openraft's types as protocol messages, for the network and the disk alike.
 
+use concord_proto::Newer;
 use concord_proto::internal as pb;
 use concord_proto::internal::append_reply::{Conflict, Matched, Result as AppendOutcome};
-use concord_proto::internal::log_entry::Payload;
+use concord_proto::internal::log_entry::{Blank, Payload};
 use openraft::EntryPayload;
 use openraft::impls::leader_id_adv::LeaderId;
 use openraft::raft::{AppendEntriesRequest, AppendError, AppendResult, ConflictHint, VoteRequest, VoteResponse};
@@ -100,12 +101,17 @@ impl Wire for (Option<LogId>, StoredMembers) {
     }
 }
 
+/// Every entry must pass this before it is converted.
+pub(crate) fn check_known(entry: &pb::LogEntry) -> Result<(), Newer> {
+    if entry.payload.is_some() { Ok(()) } else { Err(Newer::new("a log entry of an unknown kind")) }
+}
+
 impl Wire for Entry {
     type Message = pb::LogEntry;
 
     fn to_wire(&self) -> pb::LogEntry {
         let payload = match &self.payload {
-            EntryPayload::Blank => None,
+            EntryPayload::Blank => Some(Payload::Blank(Blank {})),
             EntryPayload::Normal(Command(command)) => Some(Payload::Command(command.clone())),
             EntryPayload::Membership(members) => Some(Payload::Membership(members.to_wire())),
         };
@@ -114,7 +120,7 @@ impl Wire for Entry {
 
     fn from_wire(entry: pb::LogEntry) -> Self {
         let payload = match entry.payload {
-            None => EntryPayload::Blank,
+            Some(Payload::Blank(_)) | None => EntryPayload::Blank,
             Some(Payload::Command(command)) => EntryPayload::Normal(Command(command)),
             Some(Payload::Membership(members)) => EntryPayload::Membership(Wire::from_wire(members)),
         };

@@ -5,9 +5,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use concord_codec::Corrupt;
-use concord_proto::internal::{CatalogCommand, CatalogState, Outcome, Position};
+use concord_proto::Newer;
+use concord_proto::internal::catalog_command::Command;
+use concord_proto::internal::{CatalogCommand, CatalogState, Outcome, Position, Refusal};
+use concord_proto::v1::{ImportState, NodeState};
 use concord_raft::{SnapshotSink, SnapshotSource, StateMachine};
-use concord_shard::Store;
+use concord_shard::{Store, check_known_schemas};
 use prost::Message;
 use tokio::sync::watch;
 
@@ -23,8 +26,26 @@ pub(crate) struct CatalogMachine {
 }
 
 fn decode(bytes: &[u8]) -> io::Result<CatalogState> {
-    let state = CatalogState::decode(bytes).ok().filter(|state| state.format == FORMAT);
-    state.ok_or_else(|| io::Error::other(Corrupt("catalog")))
+    let damaged = || io::Error::other(Corrupt("catalog"));
+    let state = CatalogState::decode(bytes).map_err(|_| damaged())?;
+    Newer::check_format("a catalog", state.format, FORMAT)?;
+    Newer::check_whole("a catalog", &state, bytes.len())?;
+    check_known_schemas(state.feature_level, &state.tables)?;
+    state.nodes.iter().try_for_each(|node| Newer::check_value::<NodeState>("node state", node.state))?;
+    state.imports.iter().try_for_each(|job| Newer::check_value::<ImportState>("import state", job.state))?;
+    if state.format == FORMAT { Ok(state) } else { Err(damaged()) }
+}
+
+/// Skipping a command that this build does not know, or a part of one, would fork the replica.
+fn decode_command(bytes: Bytes) -> io::Result<Command> {
+    let length = bytes.len();
+    let decoded = CatalogCommand::decode(bytes)?;
+    Newer::check_whole("a log entry", &decoded, length)?;
+    let command = decoded.command.ok_or_else(|| Newer::new("a log entry of an unknown kind"))?;
+    if let Command::EndImport(end) = &command {
+        Newer::check_value::<ImportState>("import state", end.state)?;
+    }
+    Ok(command)
 }
 
 impl CatalogMachine {
@@ -57,10 +78,12 @@ impl StateMachine for CatalogMachine {
         let (before, mut outcome) = (self.current(), Outcome::default());
         let mut state = before.state.clone();
         if let Some(command) = command {
-            // Skipping a command that this build does not know would fork the replica.
-            let command =
-                CatalogCommand::decode(command)?.command.ok_or_else(|| io::Error::other(Corrupt("log entry")))?;
-            match super::apply(&mut state, command) {
+            let applied = super::apply(&mut state, decode_command(command)?);
+            // From a higher level on, a request that this build would refuse may be one that others accept.
+            check_known_schemas(state.feature_level, &[])?;
+            // Up to then, an unknown value is bad input, which would stop every shard if it got in.
+            let known = check_known_schemas(state.feature_level, &state.tables).map_err(Refusal::invalid);
+            match applied.and_then(|created_id| known.map(|()| created_id)) {
                 Ok(created_id) => outcome.created_id = created_id,
                 Err(refusal) => (state, outcome) = (before.state.clone(), refusal.into()),
             }

@@ -21,6 +21,8 @@ const FETCH_PAUSE: Duration = Duration::from_millis(500);
 impl Member {
     /// Starts the groups that splits have made, and stops those that were merged away or moved.
     pub async fn match_groups_to_shards(&self) -> Result<()> {
+        // The upkeep calls this all the time, and the node stops if it fails.
+        self.store.check_formats()?;
         let shards = self.store.shards().into_iter();
         let new = shards.filter(|shard| self.host.group(shard.id()).is_none() && shard.view().position().is_some());
         futures::future::try_join_all(new.map(|shard| async move { self.host.start_group(shard.id()).await })).await?;
@@ -80,6 +82,8 @@ impl Member {
                 }
             }
             let Some(failure) = failure else { break };
+            // A file of a newer format is not lost, and must not be replaced.
+            self.store.check_formats()?;
             if !lost.is_empty() && replica.group.leading_term().is_some() {
                 tracing::warn!("shard {}: {failure}; building its index anew", replica.shard.id());
                 lost.dedup();
