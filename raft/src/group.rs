@@ -100,6 +100,8 @@ pub struct Group {
     pub(crate) rounds: Rounds,
     pub(crate) removed: CancellationToken,
     pub(crate) unwanted: parking_lot::Mutex<Unwanted>,
+    /// The node that last said that it is handing over, and when.
+    pub(crate) handing_over: parking_lot::Mutex<Option<(u64, std::time::Instant)>>,
 }
 
 impl Group {
@@ -201,7 +203,25 @@ impl Group {
 
     /// Starts an election now, and not after a timeout.
     pub async fn campaign(&self) {
-        drop(self.raft.trigger().elect(false).await);
+        if self.may_campaign() {
+            drop(self.raft.trigger().elect(false).await);
+        }
+    }
+
+    pub(crate) fn may_campaign(&self) -> bool {
+        self.raft.runtime_config().is_elect_enabled()
+    }
+
+    /// The voters besides this replica. Only a leader knows whether they are up and caught up.
+    pub fn other_voters(&self) -> Vec<Member> {
+        let mut members = self.members(&self.metrics.borrow_watched());
+        members.retain(|member| member.voter && member.replica != self.replica);
+        members
+    }
+
+    /// Whether `node` has just given up its leadership by choice, and so is likely to be alive.
+    pub fn was_handed_over_by(&self, node: u64) -> bool {
+        self.handing_over.lock().is_some_and(|(from, at)| from == node && at.elapsed() < SILENCE_MAX)
     }
 
     /// Asks the voter on `node` to take over as leader.

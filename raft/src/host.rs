@@ -3,10 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use concord_proto::Newer;
 use concord_proto::internal::Recipient;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -98,6 +100,7 @@ pub struct Host {
     started: watch::Sender<()>,
     receiving: Arc<Mutex<HashSet<u64>>>,
     failure: watch::Sender<Option<String>>,
+    may_campaign: AtomicBool,
     closed: CancellationToken,
     tasks: TaskTracker,
 }
@@ -135,6 +138,7 @@ impl Host {
             started: watch::Sender::new(()),
             receiving: Arc::default(),
             failure: watch::Sender::new(None),
+            may_campaign: AtomicBool::new(true),
             closed: CancellationToken::new(),
             tasks: TaskTracker::new(),
         });
@@ -273,8 +277,12 @@ impl Host {
             rounds: Default::default(),
             removed: removed.clone(),
             unwanted: Default::default(),
+            handing_over: Default::default(),
         });
         self.groups.write().insert(id, group.clone());
+        if !self.may_campaign.load(Ordering::SeqCst) {
+            group.raft.runtime_config().elect(false);
+        }
         self.started.send_replace(());
         self.spawn(removed.run_until_cancelled_owned(report_failure(group.clone(), self.failure.clone())).map(drop));
         Ok(group)
@@ -295,6 +303,17 @@ impl Host {
     pub async fn failed(&self) -> String {
         let mut failure = self.failure.subscribe();
         failure.wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone()).unwrap_or_default()
+    }
+
+    /// Makes [`Self::failed`] complete.
+    pub(crate) fn stop_at(&self, newer: &Newer) {
+        self.failure.send_modify(|first| *first = first.take().or_else(|| Some(newer.to_string())));
+    }
+
+    /// From now on no replica here stands for election, or takes over from a leader. All still vote.
+    pub fn stop_campaigning(&self) {
+        self.may_campaign.store(false, Ordering::SeqCst);
+        self.groups().iter().for_each(|group| group.raft.runtime_config().elect(false));
     }
 
     /// Stops every group.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Instant;
 
 use arc_swap::ArcSwapOption;
 use concord_proto::MESSAGE_BYTES_MAX;
@@ -17,8 +18,8 @@ use openraft::raft::TransferLeaderRequest;
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::wire::{Wire, required};
-use crate::{Host, PayloadFetch, snapshot};
+use crate::wire::{Wire, check_known, required};
+use crate::{Host, PayloadFetch, node_of, snapshot};
 
 /// Each payload passes through memory.
 const FETCHES_AT_ONCE: usize = 2;
@@ -97,6 +98,7 @@ async fn append_all(
         let (host, applied) = (host.clone(), *applied.borrow());
         async move {
             let request = requests.next().await?;
+            check_entries(&host, &request).ok()?;
             let fetched = stream::iter(payloads(&host, to.group, leader, &request, applied)).buffered(FETCHES_AT_ONCE);
             let fetched: Result<Vec<_>, _> = fetched.boxed().try_collect().await;
             let guards = fetched.inspect_err(|error| tracing::debug!("group {}: {error}", to.group)).ok()?;
@@ -105,6 +107,10 @@ async fn append_all(
     });
     let results = group.raft.stream_append(requests);
     results.map(|result| Ok(AppendReply { result: Some(result.map_err(failed)?.to_wire()) })).boxed()
+}
+
+fn check_entries(host: &Host, request: &AppendRequest) -> Result<(), Status> {
+    request.entries.iter().try_for_each(check_known).inspect_err(|newer| host.stop_at(newer)).map_err(failed)
 }
 
 fn payloads(host: &Host, group: u64, leader: u64, request: &AppendRequest, applied: u64) -> Vec<PayloadFetch> {
@@ -132,6 +138,7 @@ async fn dispatch(host: Arc<Host>, call: Call) -> Result<CallResponse, Status> {
     let group = group.ok_or_else(no_replica)?;
     Ok(match call.request.ok_or_else(|| Status::unimplemented("this node does not know the call"))? {
         CallRequest::Heartbeat(request) => {
+            check_entries(&host, &request)?;
             let result = group.raft.append_entries(Wire::from_wire(request)).await.map_err(failed)?;
             CallResponse::Heartbeat(AppendReply { result: Some(result.to_wire()) })
         }
@@ -146,7 +153,11 @@ async fn dispatch(host: Arc<Host>, call: Call) -> Result<CallResponse, Status> {
             let asker = (request.replica, required(request.vote));
             CallResponse::ReadIndex(group.confirm_leadership(Some(asker)).await.map_err(failed)?)
         }
+        CallRequest::Transfer(transfer) if transfer.to == group.replica && !group.may_campaign() => {
+            CallResponse::TransferTaken(false)
+        }
         CallRequest::Transfer(transfer) => {
+            *group.handing_over.lock() = transfer.from.map(|from| (node_of(from.replica), Instant::now()));
             let request =
                 TransferLeaderRequest::new(required(transfer.from), transfer.to, Wire::from_wire(transfer.last_log_id));
             CallResponse::TransferTaken(group.raft.handle_transfer_leader(request).await.map_err(failed)?.is_ok())

@@ -17,8 +17,10 @@ use crate::{Error, ErrorKind, Result};
 
 /// How long a write waits for a flush before it is told to retry later.
 const FULL_DELTA_WAIT: Duration = Duration::from_secs(2);
-/// A leader that has handed over still answers what it committed; one that is gone does not.
+/// How long a leader that was replaced gets to answer. It is likely to be gone.
 const REPLACED_LEADER_WAIT: Duration = Duration::from_millis(250);
+/// How much longer one gets that has handed over: it answers once it has applied the entry as a follower.
+const HANDED_OVER_WAIT: Duration = Duration::from_secs(5);
 
 /// What a node says to a call that is for the leader.
 pub(crate) enum Answer<T> {
@@ -155,6 +157,9 @@ impl Member {
             let Some(group) = local else { return std::future::pending().await };
             group.leader_replaced(node).await;
             tokio::time::sleep(REPLACED_LEADER_WAIT).await;
+            if group.was_handed_over_by(node) {
+                tokio::time::sleep(HANDED_OVER_WAIT).await;
+            }
         };
         let reply = tokio::select! {
             reply = leader.propose(proposal) => reply.map_err(Error::of_peer)?,

@@ -3,66 +3,39 @@
 mod admission;
 mod config;
 mod folder;
+mod leaving;
+mod lifetime;
+pub mod recovery;
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use concord_proto::internal::NodeRecord;
 use concord_raft::Host;
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, oneshot, watch};
-use tokio_util::sync::{CancellationToken, DropGuard};
-use tokio_util::task::TaskTracker;
+use tokio::task::JoinHandle;
+use tokio_util::sync::DropGuard;
 
 pub use self::config::NodeConfig;
 use self::folder::Folder;
 pub(crate) use self::folder::LOG_FOLDER;
+pub(crate) use self::lifetime::Lifetime;
 use crate::member::Member;
 use crate::{Client, Error, ErrorKind, Result, service};
 
+/// How long the other ends get to acknowledge that their connections close.
+const CLOSE_TIME_MAX: Duration = Duration::from_secs(2);
+
 /// A running node. It dereferences to a [`Client`] that calls it without a socket. Dropping it
-/// stops it in the background; [`Node::shut_down`] also waits for that.
+/// stops it abruptly, in the background; [`Node::shut_down`] stops it gracefully, and waits.
 pub struct Node {
     core: Arc<Core>,
     client: Client,
     stopped: watch::Receiver<bool>,
     _stop_on_drop: DropGuard,
-}
-
-/// Starts tasks that end with the node, and ends the node.
-#[derive(Clone, Default)]
-pub(crate) struct Lifetime {
-    stopping: CancellationToken,
-    tasks: TaskTracker,
-    failure: Arc<std::sync::OnceLock<Error>>,
-}
-
-impl Lifetime {
-    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(task));
-    }
-
-    /// Starts a task that the node cannot do without: if it fails or panics, the node stops.
-    pub fn spawn_vital(&self, task: impl Future<Output = Result<()>> + Send + 'static) {
-        let lifetime = self.clone();
-        let task = futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(task));
-        self.spawn(async move {
-            if let Err(error) = task.await.unwrap_or_else(|_| Err(Error::internal("a background task panicked"))) {
-                lifetime.failure.get_or_init(|| error);
-                lifetime.stopping.cancel();
-            }
-        });
-    }
-
-    /// Runs a request, unless the node stops first.
-    pub async fn serve<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
-        self.stopping.run_until_cancelled(request).await.unwrap_or_else(|| Err(Error::unknown("the node is stopping")))
-    }
-
-    pub fn stopping(&self) -> tokio_util::sync::WaitForCancellationFutureOwned {
-        self.stopping.clone().cancelled_owned()
-    }
 }
 
 /// What the services share, from before the node is a member until after it has stopped.
@@ -75,6 +48,8 @@ pub(crate) struct Core {
     pub member: ArcSwapOption<Member>,
     /// Whether the folder belonged to a cluster when it was opened.
     was_member: bool,
+    /// The ids that the cluster had before this node recovered it from a lost majority.
+    former_cluster_ids: Vec<u64>,
     /// Locked while the node founds or joins a cluster; `None` once it has stopped.
     folder: Mutex<Option<Folder>>,
 }
@@ -85,6 +60,7 @@ impl Core {
         let unreachable = |message| Err(Error::new(ErrorKind::Unreachable, message));
         match self.member.load_full() {
             _ if self.lifetime.stopping.is_cancelled() => unreachable("the node has stopped"),
+            _ if self.lifetime.check_staying().is_err() => unreachable("the node is stopping"),
             Some(member) if member.may_serve() => Ok(member),
             Some(_) => Err(Error::unavailable(
                 "the cluster has not accepted this node's feature level yet, or has removed the node",
@@ -99,7 +75,7 @@ impl Core {
         }
     }
 
-    async fn tear_down(&self, released: oneshot::Receiver<()>) {
+    async fn tear_down(&self, server: Option<JoinHandle<()>>, released: oneshot::Receiver<()>) {
         self.lifetime.tasks.close();
         self.lifetime.tasks.wait().await;
         let folder = self.folder.lock().await.take();
@@ -108,6 +84,13 @@ impl Core {
             host.shut_down().await;
         }
         drop(folder);
+        // With Raft's streams ended, the connections send their last replies and close in order.
+        if let Some(mut server) = server
+            && tokio::time::timeout(CLOSE_TIME_MAX, &mut server).await.is_err()
+        {
+            server.abort();
+            drop(server.await);
+        }
         drop(released.await);
     }
 }
@@ -127,6 +110,7 @@ impl Node {
             ..NodeRecord::default()
         };
         let was_member = folder.identity.member.is_some();
+        let former_cluster_ids = folder.identity.former_cluster_ids.clone();
         let (lifetime, folder) = (Lifetime::default(), Mutex::new(Some(folder)));
         let core = Arc::new(Core {
             config,
@@ -135,26 +119,27 @@ impl Node {
             host: Arc::default(),
             member: ArcSwapOption::empty(),
             was_member,
+            former_cluster_ids,
             folder,
         });
 
         let (done, stopped) = watch::channel(false);
+        let server = listener.map(|listener| core.lifetime.spawn_lingering(service::serve(core.clone(), listener)));
         let supervised = core.clone();
         tokio::spawn(async move {
             supervised.lifetime.stopping().await;
-            supervised.tear_down(released).await;
+            supervised.tear_down(server, released).await;
             done.send_replace(true);
         });
         let stop_on_drop = core.lifetime.stopping.clone().drop_guard();
         let node =
             Self { client: Client::embedded(core.clone()), core: core.clone(), stopped, _stop_on_drop: stop_on_drop };
-        if let Some(listener) = listener {
-            core.lifetime.spawn_vital(service::serve(core.clone(), listener));
+        if let Err(error) = core.resume().await {
+            core.lifetime.stopping.cancel();
+            return node.stopped().await.and(Err(error));
         }
-        match core.resume().await {
-            Ok(()) => Ok(node),
-            Err(error) => node.shut_down().await.and(Err(error)),
-        }
+        core.lifetime.spawn_vital(core.clone().watch_for_recovery());
+        Ok(node)
     }
 
     /// Where other nodes and clients reach this node; empty if it does not listen.
@@ -177,14 +162,16 @@ impl Node {
     }
 
     /// Waits until the node has stopped. It does so by itself only with an error: when a Raft
-    /// group fails, or the cluster refuses or removes it.
+    /// group fails, the cluster refuses or removes it, or it meets data of a newer version.
     pub async fn stopped(&self) -> Result<()> {
         drop(self.stopped.clone().wait_for(|&stopped| stopped).await);
         self.core.lifetime.failure.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Stops the node, and returns once its data folder is free.
+    /// Stops the node gracefully: it sends clients elsewhere, hands over what it leads, and lets the
+    /// calls under way finish, all within 10 seconds. Returns once its data folder is free.
     pub async fn shut_down(self) -> Result<()> {
+        self.core.lifetime.stopping.run_until_cancelled(self.core.leave()).await;
         self.core.lifetime.stopping.cancel();
         self.stopped().await
     }

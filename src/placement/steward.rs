@@ -98,7 +98,9 @@ impl Member {
         let (mut memory, mut changes) = (Memory::default(), self.watch_catalog());
         loop {
             let mut busy = false;
-            match self.host.group(CATALOG_GROUP).filter(|group| group.leading_term().is_some()) {
+            // A node that is stopping would count itself as up, and have leaders moved to itself.
+            let is_staying = self.lifetime.check_staying().is_ok();
+            match self.host.group(CATALOG_GROUP).filter(|group| is_staying && group.leading_term().is_some()) {
                 Some(group) => match self.tend(&group, &mut memory).await {
                     Ok(under_way) => busy = under_way,
                     Err(error) => tracing::debug!("the steward will try again: {error}"),
