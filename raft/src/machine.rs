@@ -14,10 +14,11 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
 use crate::log::{READ_BYTES_MAX, size_of_entry};
-use crate::types::{LogId, StoredMembers, Types};
+use crate::types::{Entry, LogId, StoredMembers, Types};
 use crate::wire::{Wire, required};
 
-/// A replicated state. Its methods may block. An error from any but `import` stops the node.
+/// A replicated state. Its methods may block. An error from any but `import` stops the node,
+/// and one from that does if it is a [`concord_proto::Newer`].
 pub trait StateMachine: Send + Sync + 'static {
     /// `None` until the first snapshot is installed.
     fn position(&self) -> Option<Position>;
@@ -73,6 +74,18 @@ pub(crate) fn meta_of(position: Option<Position>) -> SnapshotMetaOf<Types> {
     openraft::SnapshotMeta { last_log_id, last_membership }
 }
 
+/// An entry's command, if it has one. A membership goes into `members` instead.
+pub(crate) fn take_command(entry: Entry, members: &mut StoredMembers) -> Option<Bytes> {
+    match entry.payload {
+        EntryPayload::Blank => None,
+        EntryPayload::Normal(command) => Some(command.0),
+        EntryPayload::Membership(new) => {
+            *members = StoredMembers::new(Some(entry.log_id), new);
+            None
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Adapter {
     machine: Arc<dyn StateMachine>,
@@ -92,16 +105,10 @@ impl Adapter {
         let mut step = self.clone();
         let apply = move || {
             for (entry, responder) in entries {
-                let command = match entry.payload {
-                    EntryPayload::Blank => None,
-                    EntryPayload::Normal(command) => Some(command.0),
-                    EntryPayload::Membership(members) => {
-                        step.members = StoredMembers::new(Some(entry.log_id), members);
-                        None
-                    }
-                };
-                let outcome = step.machine.apply((Some(entry.log_id), step.members.clone()).to_wire(), command)?;
-                step.applied.send_replace(entry.log_id.index);
+                let id = entry.log_id;
+                let command = take_command(entry, &mut step.members);
+                let outcome = step.machine.apply((Some(id), step.members.clone()).to_wire(), command)?;
+                step.applied.send_replace(id.index);
                 responder.into_iter().for_each(|responder| responder.send(outcome.clone()));
             }
             io::Result::Ok(step.members)

@@ -6,6 +6,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use concord_hooks::failpoint;
+use concord_proto::Newer;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
@@ -16,13 +18,22 @@ const FORMAT: u32 = 1;
 const IDENTITY_FILE: &str = "node.json";
 const LOCK_FILE: &str = "lock";
 pub(crate) const LOG_FOLDER: &str = "raft";
-const DATABASES: [&str; 2] = [LOG_FOLDER, "state"];
+pub(super) const STATE_FOLDER: &str = "state";
+const DATABASES: [&str; 2] = [LOG_FOLDER, STATE_FOLDER];
+/// Where a recovery makes the databases that replace those.
+pub(super) const RECOVERY_FOLDER: &str = "recovery";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Identity {
     format: u32,
     pub folder_id: u64,
     pub member: Option<Membership>,
+    /// The ids that the node's cluster had before each recovery from a lost majority.
+    #[serde(default)]
+    pub former_cluster_ids: Vec<u64>,
+    /// A recovery is decided, and its databases have yet to be moved into place.
+    #[serde(default)]
+    pub recovering: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -67,7 +78,7 @@ impl Folder {
         })?;
 
         let (sender, released) = oneshot::channel();
-        let identity = Identity { format: FORMAT, folder_id: rand::random(), member: None };
+        let identity = Identity { format: FORMAT, folder_id: rand::random(), ..Identity::default() };
         let mut folder =
             Self { path: path.to_owned(), identity, lock: Arc::new(FolderLock { _file: file, _released: sender }) };
         match fs::read(path.join(IDENTITY_FILE)) {
@@ -75,8 +86,48 @@ impl Folder {
             Err(error) if error.kind() == io::ErrorKind::NotFound => folder.save().map_err(failed)?,
             Err(error) => return Err(failed(error)),
         }
+        folder.settle_recovery().map_err(failed)?;
         folder.check_databases()?;
         Ok((folder, released))
+    }
+
+    /// Locks the folder of a node that belongs to a cluster, and makes nothing.
+    pub(super) fn open_member(path: &Path) -> Result<(Self, Membership)> {
+        let no_member = || Error::invalid(format!("{} is not the data folder of a cluster's node", path.display()));
+        if !path.join(IDENTITY_FILE).exists() {
+            return Err(no_member());
+        }
+        let (folder, _) = Self::open(path)?;
+        let membership = folder.identity.member.clone().ok_or_else(no_member)?;
+        Ok((folder, membership))
+    }
+
+    /// Makes this a node of the recovered cluster, with the databases in [`RECOVERY_FOLDER`]. Saving
+    /// the identity decides that; the next [`Self::open`] finishes whatever a crash has left undone.
+    pub(super) fn commit_recovery(&mut self, cluster_id: u64) -> io::Result<()> {
+        if let Some(member) = &mut self.identity.member {
+            self.identity.former_cluster_ids.push(std::mem::replace(&mut member.cluster_id, cluster_id));
+            member.first_peers.clear();
+        }
+        self.identity.recovering = true;
+        self.save()?;
+        self.settle_recovery()
+    }
+
+    /// Finishes a recovery that was decided, and removes what is left of any.
+    fn settle_recovery(&mut self) -> io::Result<()> {
+        let recovery = self.path.join(RECOVERY_FOLDER);
+        if self.identity.recovering {
+            for name in DATABASES.into_iter().filter(|name| recovery.join(name).exists()) {
+                remove_if_present(&self.path.join(name))?;
+                failpoint("recovery-replacing");
+                fs::rename(recovery.join(name), self.path.join(name))?;
+                File::open(&self.path)?.sync_all()?;
+            }
+            self.identity.recovering = false;
+            self.save()?;
+        }
+        remove_if_present(&recovery)
     }
 
     fn check_databases(&self) -> Result<()> {
@@ -106,14 +157,18 @@ impl Folder {
     }
 }
 
+fn remove_if_present(folder: &Path) -> io::Result<()> {
+    if folder.exists() { fs::remove_dir_all(folder) } else { Ok(()) }
+}
+
 fn read_identity(stored: &[u8]) -> Result<Identity> {
-    let damaged = |error| Error::internal(format!("{IDENTITY_FILE} is damaged: {error}"));
-    let json: serde_json::Value = serde_json::from_slice(stored).map_err(damaged)?;
-    if json["format"] != FORMAT {
-        return Err(Error::conflict(format!(
-            "the data has format {}, which needs a newer version of Concord",
-            json["format"]
-        )));
+    /// All that every version's file has in common.
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
     }
-    serde_json::from_value(json).map_err(damaged)
+    let damaged = |error: serde_json::Error| Error::internal(format!("{IDENTITY_FILE} is damaged: {error}"));
+    let Versioned { format } = serde_json::from_slice(stored).map_err(damaged)?;
+    Newer::check_format("a data folder", format, FORMAT).map_err(Error::conflict)?;
+    serde_json::from_slice(stored).map_err(damaged)
 }
