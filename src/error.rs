@@ -176,6 +176,7 @@ impl From<Status> for Error {
     }
 }
 
+#[doc(hidden)]
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         let kind = match refusal.kind() {
@@ -189,6 +190,7 @@ impl From<Refusal> for Error {
     }
 }
 
+#[doc(hidden)]
 impl From<ReadError> for Error {
     fn from(error: ReadError) -> Self {
         match error {
@@ -203,6 +205,7 @@ impl From<ReadError> for Error {
 
 macro_rules! error_from {
     ($($source:ty => $kind:ident),*) => {$(
+        #[doc(hidden)]
         impl From<$source> for Error {
             fn from(error: $source) -> Self {
                 Self::new(ErrorKind::$kind, error)

@@ -25,31 +25,48 @@
 //! node.shut_down().await
 //! # }
 //! ```
+//!
+//! [`Client::rows`] reads and writes serde structs in place of [`api::Row`]s. The crate installs no
+//! global state, and a node's background work stays on the Tokio runtime that started it.
+
+#![warn(missing_docs)]
 
 mod analysis;
+pub mod backup;
 mod catalog;
 mod client;
+mod console;
 mod deadline;
 mod error;
 mod export;
+mod http;
 pub mod import;
 mod load;
 mod member;
+mod metrics;
 mod node;
 mod placement;
 mod replica;
+mod security;
 mod service;
 
 /// Requests and replies. They are the messages of the gRPC API.
 pub use concord_proto::v1 as api;
 
 pub use analysis::analyze;
+pub use client::typed::{Found, FoundRow, Rows, Scanned};
 pub use client::Client;
-/// A table's schema, which [`json::parse_key`] needs.
+pub use client::ClientOptions;
+// For the command line, which reads and prints keys.
+#[doc(hidden)]
 pub use concord_codec::Table;
 /// Rows and keys as JSON.
 pub use concord_codec::json;
 pub use concord_shard::Settings as StorageSettings;
 pub use error::{Error, ErrorKind, Result};
 pub use load::{Format, LoadError, LoadProgress, NewTable, ReadOptions, Source};
+// For the command line.
+#[doc(hidden)]
+pub use node::recovery;
 pub use node::{Node, NodeConfig};
+pub use security::{CertificateOptions, IssuedCertificates, issue_certificates};

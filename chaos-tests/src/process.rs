@@ -64,6 +64,11 @@ impl NodeProcess {
         Ok(fs::remove_dir_all(&self.data)?)
     }
 
+    /// Sends SIGTERM, and does not wait.
+    pub fn terminate(&mut self) -> Result<()> {
+        self.signal(Signal::TERM)
+    }
+
     pub fn pause(&mut self) -> Result<()> {
         self.signal(Signal::STOP)
     }

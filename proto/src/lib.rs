@@ -2,11 +2,15 @@
 //! other and keep on disk. The other modules add constructors and accessors to generated types.
 
 mod expressions;
+mod newer;
 mod outcome;
 mod requests;
 mod rows;
 mod schema;
+mod tokens;
 mod short;
+
+pub use newer::Newer;
 
 /// The public API.
 #[allow(clippy::large_enum_variant)]

@@ -59,11 +59,14 @@ pub type PayloadFetch = BoxFuture<'static, io::Result<Box<dyn Send>>>;
 pub struct HostSettings {
     /// About how much of each group's log is kept for replicas that fall behind.
     pub log_retention_bytes: u64,
+    /// The size of each of the logs' three write buffers, and of their cache. A group keeps a quarter
+    /// as much of its newest entries in memory.
+    pub log_buffer_bytes: usize,
 }
 
 impl Default for HostSettings {
     fn default() -> Self {
-        Self { log_retention_bytes: 64 << 20 }
+        Self { log_retention_bytes: 64 << 20, log_buffer_bytes: 32 << 20 }
     }
 }
 
@@ -91,7 +94,7 @@ fn raft_config() -> Config {
 /// A node's Raft groups.
 pub struct Host {
     peers: Arc<Peers>,
-    database: Arc<LogDatabase>,
+    pub(crate) database: Arc<LogDatabase>,
     pub(crate) machines: Arc<dyn Machines>,
     config: Arc<Config>,
     groups: RwLock<HashMap<u64, Arc<Group>>>,
@@ -130,7 +133,7 @@ impl Host {
     ) -> io::Result<Arc<Self>> {
         let host = Arc::new(Self {
             peers,
-            database: Arc::new(LogDatabase::open(folder, lock)?),
+            database: Arc::new(LogDatabase::open(folder, settings.log_buffer_bytes, lock)?),
             machines,
             config: Arc::new(raft_config().validate().map_err(io::Error::other)?),
             groups: RwLock::default(),

@@ -18,6 +18,7 @@ mod peers;
 mod purge;
 mod service;
 mod snapshot;
+mod stats;
 mod types;
 mod wire;
 
@@ -29,4 +30,5 @@ pub use machine::{SnapshotSink, SnapshotSource, StateMachine};
 pub use offline::StoredLogs;
 pub use peers::{Lane, Outgoing, PeerChannel, Peers, ROUTE_HEADER, Route};
 pub use service::RaftService;
+pub use stats::HostStats;
 pub use types::{added_at, founding_position, node_of};

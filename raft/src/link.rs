@@ -11,6 +11,7 @@ use concord_proto::internal::reply::Response;
 use concord_proto::internal::{Call, Calls, Recipient};
 use futures::StreamExt;
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
@@ -32,6 +33,7 @@ struct Connection {
 }
 
 pub(crate) struct Link {
+    runtime: Handle,
     channel: PeerChannel,
     connection: Arc<Mutex<Connection>>,
 }
@@ -46,8 +48,8 @@ impl Drop for Waiting<'_> {
 }
 
 impl Link {
-    pub fn new(channel: PeerChannel) -> Self {
-        Self { channel, connection: Arc::default() }
+    pub fn new(channel: PeerChannel, runtime: Handle) -> Self {
+        Self { runtime, channel, connection: Arc::default() }
     }
 
     pub async fn call(&self, to: Recipient, request: Request, timeout: Duration) -> Result<Response, Status> {
@@ -81,7 +83,7 @@ impl Link {
     fn connect(&self) -> mpsc::Sender<Call> {
         let (queue, calls) = mpsc::channel(QUEUED_CALLS_MAX);
         let (channel, connection) = (self.channel.clone(), self.connection.clone());
-        tokio::spawn(async move {
+        self.runtime.spawn(async move {
             let failure = run(channel, calls, &connection).await.err();
             let failure = failure.unwrap_or_else(|| Status::unavailable("the node closed the link"));
             let mut connection = connection.lock();

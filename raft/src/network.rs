@@ -187,6 +187,7 @@ impl RaftNetworkV2<Types> for Connection {
         tokio::select! {
             closed = cancel => Err(closed.into()),
             sent = snapshot::send(&self.network.peers, self.recipient(), vote, snapshot) => {
+                self.network.log.counts().snapshots_sent.add(u64::from(sent.is_ok()));
                 sent.map(SnapshotResponse::new).map_err(unreachable)
             }
         }

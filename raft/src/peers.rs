@@ -84,11 +84,13 @@ pub struct Peers {
     address: String,
     dialer: Dialer,
     known: RwLock<HashMap<u64, Peer>>,
+    /// Runs the connections, which must outlast the runtime of whoever first needs one.
+    runtime: tokio::runtime::Handle,
 }
 
 impl Peers {
     pub fn new(cluster_id: u64, node_id: u64, address: String) -> Self {
-        Self { cluster_id, node_id, address, dialer: Dialer::default(), known: RwLock::default() }
+        Self { cluster_id, node_id, address, dialer: Dialer::default(), known: RwLock::default(), runtime: tokio::runtime::Handle::current() }
     }
 
     /// Connects with this dialer, and not in clear text.
@@ -113,10 +115,11 @@ impl Peers {
         if node == self.node_id || self.known.read().get(&node).is_some_and(|peer| peer.address == address) {
             return;
         }
+        let _entered = self.runtime.enter();
         let route = format!("{:x} {node} {} {}", self.cluster_id, self.node_id, self.address);
         let lane = || Some(InterceptedService::new(self.dialer.channel(address)?, Route(route.parse().ok()?)));
         if let (Some(control), Some(log), Some(bulk)) = (lane(), lane(), lane()) {
-            let link = Arc::new(Link::new(control.clone()));
+            let link = Arc::new(Link::new(control.clone(), self.runtime.clone()));
             self.known.write().insert(node, Peer { address: address.to_owned(), lanes: [control, log, bulk], link });
         }
     }

@@ -89,6 +89,7 @@ pub(crate) async fn receive(host: &Host, sender: u64, mut parts: Streaming<Snaps
     // The install goes on, and keeps others out, even if the sender hangs up.
     let install = tokio::spawn(async move { (group.raft.install_full_snapshot(vote, snapshot).await, receiving) });
     let installed = install.await.map_err(std::io::Error::from)?.0;
+    host.database.counts.snapshots_received.add(u64::from(installed.is_ok()));
     tracing::info!(group = to.group, from = sender, "received a snapshot");
     Ok(installed.map_err(|fatal| Status::unavailable(fatal.to_string()))?.vote)
 }

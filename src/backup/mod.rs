@@ -32,6 +32,7 @@ const PIECE_ATTEMPTS_MAX: usize = 10;
 pub struct Backup {
     /// Starts with the time at which it began, in UTC, so later ids sort later.
     pub id: String,
+    /// Whether it can be restored.
     pub state: BackupState,
     /// Empty unless it is finished.
     pub tables: Vec<BackupTable>,
@@ -40,6 +41,7 @@ pub struct Backup {
 /// Whether a backup can be restored, as far as its manifest tells.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BackupState {
+    /// It was written to its end.
     Finished,
     /// It is running, or was killed.
     Unfinished,
@@ -51,7 +53,9 @@ pub enum BackupState {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct BackupTable {
+    /// The table's name.
     pub name: String,
+    /// How many rows the backup has of it.
     pub rows: u64,
     /// Of its rows and index files, uncompressed.
     pub bytes: u64,
@@ -63,6 +67,7 @@ pub struct BackupTable {
 pub struct Progress {
     /// What it is doing, in a few words.
     pub step: &'static str,
+    /// Of this step.
     pub done_bytes: u64,
     /// `None` while it is not known.
     pub total_bytes: Option<u64>,

@@ -23,7 +23,9 @@ pub enum Retention {
 pub struct Pruned {
     /// Ids, oldest first.
     pub backups: Vec<String>,
+    /// How many objects went with them.
     pub objects: u64,
+    /// The size of those objects.
     pub bytes: u64,
     /// A backup that is running. While there is one no object is removed, and a later prune does that.
     pub running: Option<String>,

@@ -34,9 +34,11 @@ pub struct BackupOptions {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Taken {
+    /// Its id and tables.
     pub backup: Backup,
     /// Those that the repository did not have, and their compressed size.
     pub new_objects: u64,
+    /// The compressed size of the new objects.
     pub new_bytes: u64,
 }
 

@@ -5,8 +5,10 @@
 mod cluster;
 mod imports;
 mod machine;
+mod restores;
 mod routes;
 mod schema;
+mod tokens;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,6 +23,7 @@ use concord_shard::range_of;
 pub(crate) use self::cluster::{FIRST_NODE, check_level, founding_state, is_in_use};
 pub(crate) use self::imports::{TASKS_MAX, is_done};
 pub(crate) use self::machine::CatalogMachine;
+pub(crate) use self::restores::{name_is_taken, restore_is_gone};
 pub(crate) use self::routes::Route;
 use crate::{Error, Result};
 
@@ -36,9 +39,14 @@ fn apply(state: &mut CatalogState, command: Command) -> Result<u64, Refusal> {
             return Ok(state.last_shard_id);
         }
         Command::StartImport(start) => return imports::start(state, start),
+        Command::BeginRestore(begin) => return restores::begin(state, begin.tables),
+        Command::FinishRestore(tables) => restores::finish(state, &tables.table_ids),
+        Command::AbortRestore(tables) => restores::abort(state, &tables.table_ids),
         Command::AdvanceImport(advance) => imports::advance(state, advance),
         Command::AssignImport(assign) => imports::assign(state, assign),
         Command::EndImport(end) => imports::end(state, end),
+        Command::CreateToken(token) => tokens::create(state, token),
+        Command::RevokeToken(name) => tokens::revoke(state, &name),
         Command::ReportNode(node) => cluster::report_node(state, node),
         Command::DrainNode(node) => cluster::drain_node(state, node),
         Command::RemoveNode(node) => cluster::remove_node(state, node),

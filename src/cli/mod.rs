@@ -1,17 +1,24 @@
 //! The command line. Each module has the arguments of some commands, and what they do.
 
 mod analyze;
+mod backup;
+mod certs;
 mod cluster;
+mod completions;
 mod demo;
 mod files;
 mod hits;
 mod import;
 mod node;
+mod node_settings;
+mod node_sources;
 mod output;
+mod recover;
 mod rows;
 mod schema;
 mod search;
 mod shard;
+mod tokens;
 
 use std::time::Duration;
 
@@ -33,6 +40,8 @@ struct Arguments {
     /// Any nodes of the cluster
     #[arg(long, global = true, env = "CONCORD_ADDR", default_value = "127.0.0.1:7700", value_name = "HOST:PORT[,…]")]
     addr: String,
+    #[command(flatten)]
+    credentials: tokens::Credentials,
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
@@ -47,8 +56,14 @@ struct Arguments {
 enum Command {
     /// Start three local nodes, load sample rows, and run a few searches
     Demo,
+    /// Make or renew a cluster's certificates; needs no cluster
+    Certs(certs::Arguments),
     /// Run a node
     Node(node::Arguments),
+    /// Print the completion script for a shell
+    Completions(completions::Arguments),
+    /// Make a working cluster of the stopped nodes that survived the loss of a majority
+    Recover(recover::Arguments),
     #[command(flatten)]
     Client(ClientCommand),
 }
@@ -68,6 +83,10 @@ enum ClientCommand {
     Files(Box<files::Command>),
     /// Import the files of TiDB's IMPORT INTO, from disk or S3
     Import(Box<import::Arguments>),
+    /// Back up every table to a folder or S3; list, verify and prune backups
+    Backup(Box<backup::Arguments>),
+    /// Restore tables from a backup
+    Restore(Box<backup::RestoreArguments>),
     #[command(flatten)]
     Rows(rows::Command),
     /// Search an index
@@ -77,6 +96,9 @@ enum ClientCommand {
     /// List, split, merge and move shards
     #[command(subcommand)]
     Shard(shard::Command),
+    /// Create, list and revoke tokens
+    #[command(subcommand)]
+    Token(tokens::Command),
 }
 
 fn seconds(text: &str) -> Result<Duration> {
@@ -89,16 +111,19 @@ fn bytes(text: &str) -> Result<u64> {
 }
 
 pub fn run() -> Result<()> {
-    let Arguments { addr, json, timeout, command } = Arguments::parse();
+    let Arguments { addr, credentials, json, timeout, command } = Arguments::parse();
     let mut builder =
         if matches!(command, Command::Client(_)) { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     let runtime = builder.enable_all().build()?;
     let result = runtime.block_on(async {
         match command {
             Command::Demo => demo::run().await,
+            Command::Completions(arguments) => completions::run(arguments),
+            Command::Recover(arguments) => arguments.run(Output { json }),
+            Command::Certs(arguments) => arguments.run(Output { json }),
             Command::Node(arguments) => node::run(arguments).await,
             Command::Client(command) => {
-                let client = Client::connect(&addr)?;
+                let client = credentials.connect(&addr)?;
                 let Some(timeout) = timeout else { return command.run(&client, Output { json }).await };
                 let (client, late) =
                     (client.with_timeout(timeout), "the command timed out, and may have taken effect in part");
@@ -120,10 +145,13 @@ impl ClientCommand {
             Self::Table(command) => command.run(client, output).await,
             Self::Index(command) => command.run(client, output).await,
             Self::Files(command) => command.run(client, output).await,
+            Self::Backup(arguments) => arguments.run(client, output).await,
+            Self::Restore(arguments) => arguments.run(client, output).await,
             Self::Import(arguments) => arguments.run(client, output).await,
             Self::Analyze(arguments) => arguments.run(output),
             Self::Rows(command) => command.run(client, output).await,
             Self::Search(arguments) => arguments.run(client, output).await,
+            Self::Token(command) => command.run(client, output).await,
             Self::Shard(command) => command.run(client, output).await,
         }
     }

@@ -1,8 +1,10 @@
 //! The Rust client, for a cluster over gRPC and for an embedded node alike.
 
 mod options;
+mod backups;
 mod streaming;
 mod target;
+pub(crate) mod typed;
 mod tokens;
 
 use std::sync::Arc;
@@ -129,6 +131,7 @@ impl Client {
         Ok(self.mutate(table, Mutation::delete(key)).await?.outcome() == WriteOutcome::Deleted)
     }
 
+    /// Reads the row with this key.
     pub async fn get(&self, table: &str, key: impl Into<Key>) -> Result<Option<StoredRow>> {
         self.get_with(GetRequest { table: table.to_owned(), key: Some(key.into()), ..GetRequest::default() }).await
     }
@@ -143,6 +146,7 @@ impl Client {
         call!(self, RowsClient / Rows::scan, request, Harmless).await
     }
 
+    /// Searches an index, and returns one page of hits.
     pub async fn search(&self, request: SearchRequest) -> Result<SearchResponse> {
         call!(self, SearchClient / Search::search, request, Harmless).await
     }
@@ -152,6 +156,7 @@ impl Client {
         call!(self, SearchClient / Search::query, request, Harmless).await
     }
 
+    /// Makes an empty table.
     pub async fn create_table(&self, request: CreateTableRequest) -> Result<TableSchema> {
         call!(self, AdminClient / Admin::create_table, request, OnlyIfNotApplied).await
     }
@@ -161,14 +166,17 @@ impl Client {
         call!(self, AdminClient / Admin::alter_table, request, OnlyIfNotApplied).await
     }
 
+    /// Removes a table, with its rows and indexes.
     pub async fn drop_table(&self, table: &str) -> Result<()> {
         call!(self, AdminClient / Admin::drop_table, table_request(table), OnlyIfNotApplied).await.map(drop)
     }
 
+    /// A table's schema.
     pub async fn table(&self, table: &str) -> Result<TableSchema> {
         call!(self, AdminClient / Admin::get_table, table_request(table), Harmless).await
     }
 
+    /// Every table's schema.
     pub async fn tables(&self) -> Result<Vec<TableSchema>> {
         Ok(call!(self, AdminClient / Admin::list_tables, ListTablesRequest {}, Harmless).await?.tables)
     }
@@ -188,10 +196,12 @@ impl Client {
         call!(self, AdminClient / Admin::rebuild_index, index_request(table, index), Harmless).await
     }
 
+    /// Removes an index. The rows stay.
     pub async fn drop_index(&self, table: &str, index: &str) -> Result<()> {
         call!(self, AdminClient / Admin::drop_index, index_request(table, index), OnlyIfNotApplied).await.map(drop)
     }
 
+    /// An index's definition, and how far it is built.
     pub async fn index(&self, table: &str, index: &str) -> Result<IndexStatus> {
         call!(self, AdminClient / Admin::get_index, index_request(table, index), Harmless).await
     }
@@ -226,14 +236,17 @@ impl Client {
         call!(self, ImportsClient / Imports::stage_file, request, Harmless).await
     }
 
+    /// Starts a job on files that are staged or in S3. [`crate::import::start`] also sends local ones.
     pub async fn start_import(&self, request: StartImportRequest) -> Result<ImportJob> {
         call!(self, ImportsClient / Imports::start_import, request, OnlyIfNotApplied).await
     }
 
+    /// A job's state and progress.
     pub async fn get_import(&self, request: ImportRequest) -> Result<ImportJob> {
         call!(self, ImportsClient / Imports::get_import, request, Harmless).await
     }
 
+    /// The jobs that the cluster remembers.
     pub async fn list_imports(&self, request: ListImportsRequest) -> Result<ListImportsResponse> {
         call!(self, ImportsClient / Imports::list_imports, request, Harmless).await
     }
@@ -251,6 +264,7 @@ impl Client {
         call!(self, AdminClient / Admin::init_cluster, InitClusterRequest {}, OnlyIfNotApplied).await
     }
 
+    /// The cluster's nodes, shards and settings.
     pub async fn cluster_status(&self) -> Result<ClusterStatus> {
         call!(self, AdminClient / Admin::get_cluster_status, ClusterStatusRequest {}, Harmless).await
     }
@@ -315,6 +329,7 @@ impl Client {
         call!(self, AdminClient / Admin::move_shard, MoveShardRequest { shard, from, to }, Harmless).await.map(drop)
     }
 
+    /// Makes a shard's replica on node `to` its leader.
     pub async fn transfer_leader(&self, shard: u64, to: u64) -> Result<()> {
         call!(self, AdminClient / Admin::transfer_leader, TransferLeaderRequest { shard, to }, Harmless).await.map(drop)
     }

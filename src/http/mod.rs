@@ -26,7 +26,7 @@ use crate::security::Access;
 use crate::service::Service;
 use crate::{Error, ErrorKind};
 
-/// It has no fallback of its own, so that it can be merged with gRPC's routes.
+/// It has no fallback of its own, so that it can be merged with the console's routes.
 pub(crate) fn router(service: Service) -> Router {
     let mut router = Router::<Service>::new();
     for route in ROUTES.iter() {
@@ -43,6 +43,11 @@ pub(crate) fn router(service: Service) -> Router {
         .route("/v1/{*rest}", any(no_route))
         .route_layer(map_response(with_common_headers))
         .with_state(service)
+}
+
+/// An error as the routes send it, for a request that reaches none of them.
+pub(crate) fn refuse(error: Error) -> Response {
+    axum::response::IntoResponse::into_response(Failure::from(error))
 }
 
 async fn document(State(service): State<Service>, headers: HeaderMap) -> Reply {

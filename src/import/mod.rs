@@ -10,6 +10,6 @@ mod submit;
 mod task;
 
 pub(crate) use self::input::Input;
-pub(crate) use self::s3::{Buckets, has_settings};
+pub(crate) use self::s3::{Buckets, has_settings, open_folder, without_body};
 pub(crate) use self::staging::Staging;
 pub use self::submit::{Options, local_files, start, wait};

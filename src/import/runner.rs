@@ -93,7 +93,7 @@ impl Member {
                 None => last_up.clear(),
             }
             if let Err(error) = self.staging.sweep(&catalog).await {
-                tracing::warn!("could not remove a staged import file: {error}");
+                tracing::warn!(%error, "could not remove a staged import file");
             }
             drop(tokio::time::timeout(INTERVAL, changes.changed()).await);
         }
@@ -109,7 +109,7 @@ impl Member {
         let commands: Vec<_> = catalog.running_imports().filter_map(|job| rescue(catalog, job, &up, gone)).collect();
         for command in commands {
             if let Err(error) = self.change_catalog_once(command, Deadline::after(PATIENCE)).await {
-                tracing::debug!("an import task will be moved later: {error}");
+                tracing::debug!(%error, "an import task will be moved later");
             }
         }
     }
@@ -140,11 +140,11 @@ impl Member {
             if !(error.is_retryable() || error.kind() == ErrorKind::Internal) || since.elapsed() >= STALL_TIME_MAX {
                 break failure(job_id, error);
             }
-            tracing::info!("import job {job_id} will try again: {error}");
+            tracing::info!(job = job_id, %error, "an import will try again");
             tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
         };
         if let Err(error) = self.insist(ending).await {
-            tracing::warn!("could not end import job {job_id}: {error}");
+            tracing::warn!(job = job_id, %error, "could not end an import");
         }
     }
 

@@ -224,7 +224,7 @@ impl Member {
                 rows.extend(refused);
             }
             if let Some(failure) = failure {
-                tracing::debug!("an import into `{}` will try again: {failure}", task.table);
+                tracing::debug!(table = %task.table, error = %failure, "an import will try again");
                 pauses.after(failure).await?;
                 // Each attempt may index the rows anew.
                 tokio::time::sleep(Duration::from_millis(50)).await;
@@ -233,7 +233,7 @@ impl Member {
         Ok(())
     }
 
-    async fn send_row_file(
+    pub async fn send_row_file(
         &self,
         route: &ShardRoute,
         table: &Table,
@@ -256,7 +256,7 @@ impl Member {
         deadline.limit(self.at_leader(route.id(), call)).await.map_err(|error| match error.kind() {
             // The leader's disk is in trouble. It recovers, or stops and is replaced.
             ErrorKind::Internal => {
-                tracing::warn!("shard {} could not take imported rows: {error}", route.id());
+                tracing::warn!(shard = route.id(), %error, "a shard could not take imported rows");
                 Error::unavailable(error)
             }
             _ => error.repeatable(),

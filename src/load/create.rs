@@ -32,6 +32,7 @@ pub struct NewTable {
     pub key: Vec<String>,
     /// The name of the index over all text columns outside the key.
     pub index: String,
+    /// The index's parser; `standard` if empty.
     pub parser: String,
 }
 

@@ -36,6 +36,7 @@ fn too_long() -> Error {
 /// How much of a load the cluster has acknowledged. It is always the start of the input.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LoadProgress {
+    /// The rows that are in the table.
     pub rows: u64,
     /// Of the input.
     pub bytes: u64,
@@ -47,6 +48,7 @@ pub struct LoadProgress {
 pub struct LoadError {
     /// The input's first `rows` rows are in the table. After a bad row, no later ones are.
     pub rows: u64,
+    /// Why it stopped.
     pub cause: Error,
 }
 

@@ -23,13 +23,16 @@ const MAGIC_BYTES: u64 = 8;
 
 pub(super) type Text = Box<dyn Read + Send>;
 
+/// How a file writes its rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     /// An object on each line
     Jsonl,
     /// An array of objects
     Json,
+    /// Fields between commas or another delimiter
     Csv,
+    /// Fields between tabs
     Tsv,
 }
 
@@ -115,6 +118,7 @@ enum Input {
 }
 
 impl Source {
+    /// Opens a file or a named pipe.
     pub fn file(path: impl AsRef<Path>) -> Result<Self> {
         let name = path.as_ref().display().to_string();
         let opened = File::open(&path).and_then(|file| Ok((file.metadata()?, file)));
@@ -133,6 +137,7 @@ impl Source {
         }
     }
 
+    /// Says what the text cannot show by itself.
     pub fn with_options(self, options: ReadOptions) -> Self {
         Self { options, ..self }
     }

@@ -140,12 +140,22 @@ impl Member {
     }
 
     pub async fn await_delta_room(&self, replica: &Replica, deadline: Deadline) -> Result<()> {
-        let has_room = || replica.shard.delta_load().bytes < self.store.settings().delta_bytes_max;
+        let has_room = || replica.shard.delta_load().bytes < self.upkeep.sizes.borrow().delta_bytes_max;
         if has_room() {
             return Ok(());
         }
-        let mut applied = replica.group.watch_applied();
-        let flushed = async { applied.wait_for(|_| has_room()).await.map(drop).map_err(Error::unavailable) };
+        self.metrics.write_stalls.inc();
+        let (mut applied, mut sizes) = (replica.group.watch_applied(), self.upkeep.sizes.subscribe());
+        let flushed = async {
+            while !has_room() {
+                let changed = tokio::select! {
+                    changed = applied.changed() => changed,
+                    changed = sizes.changed() => changed,
+                };
+                changed.map_err(Error::unavailable)?;
+            }
+            Ok::<(), Error>(())
+        };
         let full = |_| Error::exhausted("rows arrive faster than they can be indexed; retry later");
         deadline.limit(flushed).await.map_err(full)
     }

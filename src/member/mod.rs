@@ -26,13 +26,12 @@ pub(crate) use self::reading::{Detours, check_view, shard_table};
 use crate::catalog::{CATALOG_GROUP, Catalog, CatalogMachine};
 use crate::deadline::{Deadline, FOREVER, PATIENCE, Pauses};
 use crate::import::Staging;
+use crate::metrics::Metrics;
 use crate::node::{Core, LOG_FOLDER, Lifetime};
-use crate::replica::{Machines, Transfers, Upkeep};
+use crate::replica::{Leases, Machines, Transfers, Upkeep};
 use crate::{Error, ErrorKind, Result};
 
-/// The most bytes of writes that a node works on at a time. Any more are told to retry later.
-const WRITE_BYTES_IN_FLIGHT_MAX: usize = 256 << 20;
-
+const SEARCH_TURNS_PER_CORE: usize = 4;
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
 const FAREWELL: Duration = Duration::from_secs(2);
 
@@ -46,8 +45,14 @@ pub(crate) struct Member {
     pub transfers: Arc<Transfers>,
     pub upkeep: Upkeep,
     pub staging: Staging,
+    pub leases: Leases,
     pub write_budget: Semaphore,
     pub request_budget: Semaphore,
+    /// Bounds the threads, and so the memory, that heavy searches take together.
+    pub search_turns: Arc<Semaphore>,
+    pub metrics: Metrics,
+    /// A search that takes this long is logged.
+    pub slow_query: Duration,
     disk: Disk,
     /// For groups with no replica here, the node that last took a proposal.
     leader_hints: Mutex<HashMap<u64, u64>>,
@@ -75,7 +80,7 @@ impl Member {
         catalog: CatalogMachine,
         lock: impl Send + Sync + 'static,
     ) -> Result<Arc<Self>> {
-        let peers = Arc::new(Peers::new(cluster_id, record.id, record.address.clone()));
+        let peers = Arc::new(Peers::new(cluster_id, record.id, record.address.clone()).with_dialer(core.dialer()));
         let (transfers, wake) =
             (Arc::new(Transfers::new(peers.clone(), store.files().clone())), Arc::new(Notify::new()));
         let machines = Machines {
@@ -84,7 +89,8 @@ impl Member {
             transfers: transfers.clone(),
             wake: wake.clone(),
         };
-        let settings = HostSettings { log_retention_bytes: core.config.log_retention_bytes };
+        let memory = core.config.memory_shares();
+        let settings = HostSettings { log_retention_bytes: core.config.log_retention_bytes, log_buffer_bytes: memory.log_buffer_bytes };
         Ok(Arc::new(Self {
             cluster_id,
             // A node at the highest level cannot be too old, so it need not wait for a majority to say so.
@@ -95,11 +101,17 @@ impl Member {
             store,
             catalog,
             transfers,
-            upkeep: Upkeep::new(wake),
+            upkeep: Upkeep::new(wake, &memory, core.config.storage.clone()),
             staging: Staging::open(&core.config.data)?,
-            write_budget: Semaphore::new(WRITE_BYTES_IN_FLIGHT_MAX),
+            write_budget: Semaphore::new(memory.write_bytes_in_flight_max),
             request_budget: Semaphore::new(core.config.requests_max.min(Semaphore::MAX_PERMITS)),
+            metrics: core.metrics.clone(),
+            slow_query: core.config.slow_query,
             disk: Disk::new(&core.config),
+            leases: Leases::default(),
+            search_turns: Arc::new(Semaphore::new(
+                SEARCH_TURNS_PER_CORE * std::thread::available_parallelism().map_or(1, usize::from),
+            )),
             leader_hints: Mutex::default(),
         }))
     }

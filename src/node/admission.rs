@@ -40,6 +40,7 @@ impl Core {
     pub fn identity(&self) -> Identity {
         Identity {
             folder_id: self.record.folder_id,
+            former_cluster_ids: self.former_cluster_ids.clone(),
             cluster_id: self.member.load().as_ref().map_or(0, |member| member.cluster_id()),
         }
     }
@@ -54,7 +55,7 @@ impl Core {
             .iter()
             .zip(identities)
             .filter_map(|(address, identity)| Some((address, identity.ok()?.cluster_id)));
-        clusters.filter(|(_, cluster_id)| *cluster_id != 0).collect()
+        clusters.filter(|(_, cluster_id)| *cluster_id != 0 && !self.former_cluster_ids.contains(cluster_id)).collect()
     }
 
     /// Goes on as the member that the folder is, or starts to ask for admission.
@@ -111,7 +112,7 @@ impl Core {
                         if self.config.join.last() == Some(address)
                             && last_complaint.replace(error.clone()).as_ref() != Some(&error)
                         {
-                            tracing::info!("still trying: {error}");
+                            tracing::info!(%error, "still trying to join");
                         }
                     }
                     done => return done,
@@ -184,7 +185,7 @@ impl Core {
         let started = member.start().await;
         self.host.store(Some(member.host.clone()));
         started?;
-        tracing::info!("this is node {} of cluster {:x}", member.id(), member.cluster_id());
+        tracing::info!(node = member.id(), cluster = %format!("{:x}", member.cluster_id()), "this node is a member");
         self.member.store(Some(member));
         Ok(())
     }

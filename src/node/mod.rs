@@ -3,6 +3,8 @@
 mod admission;
 mod config;
 mod folder;
+mod memory;
+mod watching;
 mod leaving;
 mod lifetime;
 pub mod recovery;
@@ -20,10 +22,13 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::DropGuard;
 
 pub use self::config::NodeConfig;
+pub(crate) use self::memory::MemoryShares;
 use self::folder::Folder;
 pub(crate) use self::folder::LOG_FOLDER;
 pub(crate) use self::lifetime::Lifetime;
 use crate::member::Member;
+use crate::metrics::Metrics;
+use crate::security::{NodeTls, listen_addresses};
 use crate::{Client, Error, ErrorKind, Result, service};
 
 /// How long the other ends get to acknowledge that their connections close.
@@ -44,7 +49,10 @@ pub(crate) struct Core {
     /// What the node tells the catalog of itself, but for its id.
     pub record: NodeRecord,
     pub lifetime: Lifetime,
+    /// With it, the node also checks tokens.
+    pub tls: Option<Arc<NodeTls>>,
     pub host: Arc<ArcSwapOption<Host>>,
+    pub metrics: Metrics,
     pub member: ArcSwapOption<Member>,
     /// Whether the folder belonged to a cluster when it was opened.
     was_member: bool,
@@ -109,6 +117,7 @@ impl Node {
             zone: config.zone.clone(),
             ..NodeRecord::default()
         };
+        let tls = NodeTls::open(&config, &record.address)?;
         let was_member = folder.identity.member.is_some();
         let former_cluster_ids = folder.identity.former_cluster_ids.clone();
         let (lifetime, folder) = (Lifetime::default(), Mutex::new(Some(folder)));
@@ -116,7 +125,9 @@ impl Node {
             config,
             record,
             lifetime,
+            tls,
             host: Arc::default(),
+            metrics: Metrics::default(),
             member: ArcSwapOption::empty(),
             was_member,
             former_cluster_ids,
@@ -152,6 +163,7 @@ impl Node {
         self.core.member.load().as_ref().map(|member| member.id())
     }
 
+    /// Whether the node has founded or joined a cluster.
     pub fn is_member(&self) -> bool {
         self.id().is_some()
     }
@@ -188,7 +200,8 @@ impl Deref for Node {
 /// Binds the node's socket, and works out the address that it tells others.
 async fn listen(config: &NodeConfig) -> Result<Option<(TcpListener, String)>> {
     let Some(wanted) = &config.listen else { return Ok(None) };
-    let listener = TcpListener::bind(wanted)
+    let addresses = listen_addresses(config, wanted).await?;
+    let listener = TcpListener::bind(&addresses[..])
         .await
         .map_err(|error| Error::invalid(format!("cannot listen on {wanted}: {error}")))?;
     let bound = listener.local_addr()?;

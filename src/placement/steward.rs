@@ -103,7 +103,7 @@ impl Member {
             match self.host.group(CATALOG_GROUP).filter(|group| is_staying && group.leading_term().is_some()) {
                 Some(group) => match self.tend(&group, &mut memory).await {
                     Ok(under_way) => busy = under_way,
-                    Err(error) => tracing::debug!("the steward will try again: {error}"),
+                    Err(error) => tracing::debug!(%error, "the steward will try again"),
                 },
                 None => memory = Memory::default(),
             }
@@ -148,7 +148,7 @@ impl Member {
         let (Ok(turn), member) = (memory.merging.clone().try_lock_owned(), self.clone()) else { return };
         self.lifetime.spawn(async move {
             if let Err(error) = member.merge_shards(left, right, Deadline::after(MERGE_TIME_MAX)).await {
-                tracing::warn!("could not merge shards {left} and {right}: {error}");
+                tracing::warn!(shard = left, source = right, %error, "could not merge shards");
                 tokio::time::sleep(PATIENCE).await;
             }
             drop(turn);
@@ -159,6 +159,10 @@ impl Member {
     async fn finish_replacements(&self, catalog: &Catalog) -> Result<bool> {
         let mut building = false;
         for table in catalog.tables() {
+            // Its indexes look built before their files have come.
+            if table.is_restoring() {
+                continue;
+            }
             for index in table.fulltext_indexes.iter().filter(|index| index.replacement) {
                 // A shard that is down must not hold up the repairs that would bring it back.
                 let status = self.index_status(table, index, Deadline::after(INTERVAL)).await;

@@ -34,7 +34,7 @@ impl Member {
                 let store = self.store.clone();
                 self.host.remove_group(id, move |replica| Ok(store.remove(id, replica)?)).await?;
                 self.upkeep.forget(id);
-                tracing::debug!("removed this node's replica of shard {id}");
+                tracing::debug!(node = self.id(), shard = id, "removed a replica");
             }
         }
         Ok(())
@@ -85,7 +85,7 @@ impl Member {
             // A file of a newer format is not lost, and must not be replaced.
             self.store.check_formats()?;
             if !lost.is_empty() && replica.group.leading_term().is_some() {
-                tracing::warn!("shard {}: {failure}; building its index anew", replica.shard.id());
+                tracing::warn!(shard = replica.shard.id(), error = %failure, "a file is lost; building the index anew");
                 lost.dedup();
                 return self.run_job(replica, Job::Track { lost }).await.map(drop);
             } else if round >= FETCH_ROUNDS_MAX {
@@ -99,16 +99,17 @@ impl Member {
     pub async fn free_space(self: Arc<Self>) -> Result<()> {
         loop {
             tokio::time::sleep(SWEEP_INTERVAL).await;
+            self.leases.expire();
             let store = self.store.clone();
             let sweep = move || {
                 store.reclaim_space();
                 store.remove_unused_files()
             };
             if let Err(error) = spawn_blocking(sweep).await? {
-                tracing::warn!("could not remove unused index files: {error}");
+                tracing::warn!(%error, "could not remove unused index files");
             }
             if let Err(error) = self.remove_spent_row_files().await {
-                tracing::warn!("could not remove unused row files: {error}");
+                tracing::warn!(%error, "could not remove unused row files");
             }
         }
     }

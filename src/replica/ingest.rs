@@ -79,7 +79,7 @@ impl Member {
         let (files, shard_id) = (self.store.row_files().clone(), wanted.shard_id);
         let read = spawn_blocking(move || files.read(shard_id, &wanted.file.unwrap_or_default())).await?;
         if let (Err(error), Ok(replica)) = (&read, self.replica(shard_id)) {
-            tracing::warn!("shard {shard_id}: a follower will get a snapshot in place of a row file: {error}");
+            tracing::warn!(shard = shard_id, %error, "a follower will get a snapshot in place of a row file");
             replica.group.purge_soon(replica.shard.view().applied_index(), u64::MAX).await;
         }
         Ok(read?)

@@ -121,7 +121,7 @@ impl SnapshotSink for Import {
         Box::pin(async move {
             for file in files {
                 if let Err(error) = transfers.obtain(file, &[node]).await {
-                    tracing::warn!("a snapshot came without index file {:016x}: {error}", file.id);
+                    tracing::warn!(file = %format!("{:016x}", file.id), %error, "a snapshot came without an index file");
                 }
             }
         })

@@ -93,7 +93,7 @@ impl Member {
             Ok(())
         };
         tokio::try_join!(elect, self.report(vec![replica.route(&membership), child]))?;
-        tracing::info!("shard {} split off shard {child_id}", replica.shard.id());
+        tracing::info!(shard = replica.shard.id(), child = child_id, "split a shard");
         Ok(())
     }
 
@@ -132,7 +132,7 @@ impl Member {
         };
         let Err(cause) = committed else {
             failpoint("merge-committed");
-            tracing::info!("shard {source_id} was merged into shard {}", replica.shard.id());
+            tracing::info!(shard = replica.shard.id(), source = source_id, "merged two shards");
             return self
                 .report(replica.group.membership().iter().map(|membership| replica.route(membership)).collect())
                 .await;

@@ -11,14 +11,15 @@ use concord_proto::internal::shard_command::Command;
 use concord_proto::internal::shard_order::Order;
 use concord_proto::internal::{SchemaSet, SetSchemas, SetSize, ShardOrder};
 use concord_raft::{Membership, ProposeError};
-use concord_shard::{Job, ShardView, Urgency};
+use concord_shard::{Job, Settings, ShardView, Urgency};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::spawn_blocking;
 
 use crate::catalog::{CATALOG_GROUP, Catalog};
 use crate::deadline::{Deadline, PATIENCE};
 use crate::member::{Answer, Member, Replica};
+use crate::node::MemoryShares;
 use crate::placement::{Move, next_move};
 use crate::{Error, Result};
 
@@ -53,17 +54,19 @@ pub(crate) struct Upkeep {
     /// These bound the memory and the cores that indexing takes, however many shards a node leads.
     flushes: Arc<Semaphore>,
     long_jobs: Arc<Semaphore>,
+    /// The store's sizes, lowered while its deltas together are large. Each pass sets them.
+    pub sizes: watch::Sender<Settings>,
 }
 
 impl Upkeep {
-    pub fn new(wake: Arc<Notify>) -> Self {
-        let cores = std::thread::available_parallelism().map_or(2, usize::from);
+    pub fn new(wake: Arc<Notify>, memory: &MemoryShares, sizes: Settings) -> Self {
         let permits = |count: usize| Arc::new(Semaphore::new(count));
         Self {
             wake,
             lanes: Mutex::default(),
-            flushes: permits((cores / 2).clamp(2, 4)),
-            long_jobs: permits((cores / 4).clamp(1, 4)),
+            flushes: permits(memory.flushes_at_once),
+            long_jobs: permits(memory.long_jobs_at_once),
+            sizes: watch::Sender::new(sizes),
         }
     }
 
@@ -115,6 +118,8 @@ impl Member {
         loop {
             self.match_groups_to_shards().await?;
             self.store.files().notice_tampering();
+            let deltas = self.store.shards().into_iter().map(|shard| shard.delta_load().bytes);
+            self.upkeep.sizes.send_replace(self.store.settings().given_deltas(deltas));
             let catalog = self.catalog();
             for group in self.host.groups().iter().filter(|group| group.id() != CATALOG_GROUP) {
                 if let Ok(replica) = self.replica(group.id()) {
@@ -136,7 +141,7 @@ impl Member {
         }
         self.start_in(&lanes.short, replica, |view| {
             let job =
-                || Job::next_short(view.state(), replica.shard.delta_load(), self.store.settings()).map(Chore::Job);
+                || Job::next_short(view.state(), replica.shard.delta_load(), &self.upkeep.sizes.borrow()).map(Chore::Job);
             newer_schemas(view, catalog).map(|command| Chore::Propose(Box::new(command))).or_else(job)
         });
         self.start_in(&lanes.long, replica, |view| {
@@ -273,7 +278,7 @@ impl Member {
             Order::HandOverTo(node) if node == self.id() => Ok(()),
             Order::HandOverTo(node) => {
                 let ready = |membership: &Membership| {
-                    membership.members.iter().any(|member| member.node == node && member.voter && member.up)
+                    membership.members.iter().any(|member| member.node == node && member.voter && member.up && member.caught_up)
                 };
                 let membership = replica
                     .group

@@ -50,6 +50,10 @@ fn bearer(headers: &HeaderMap) -> Result<&str> {
 impl Core {
     /// Checks the token in `authorization: Bearer …`. A node without TLS lets everybody in.
     pub async fn authorize(&self, headers: &HeaderMap, needs: Access) -> Result<()> {
+        self.check_token(headers, needs).await.inspect_err(|error| self.metrics.requests.count_refusal(error))
+    }
+
+    async fn check_token(&self, headers: &HeaderMap, needs: Access) -> Result<()> {
         let Some(tls) = &self.tls else { return Ok(()) };
         let needed = match needs {
             Access::Open => return Ok(()),

@@ -14,6 +14,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tonic::transport::server::Connected;
 
 use super::NodeTls;
@@ -41,6 +42,7 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Socket for S {}
 
 pub(crate) struct Connection {
     socket: Box<dyn Socket>,
+    cut_off: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
     caller: Caller,
 }
 
@@ -104,7 +106,19 @@ async fn greet(socket: TcpStream, config: Arc<ServerConfig>) -> io::Result<Optio
 
 impl Connection {
     fn new(socket: impl Socket + 'static, caller: Caller) -> Self {
-        Self { socket: Box::new(socket), caller }
+        Self { socket: Box::new(socket), cut_off: None, caller }
+    }
+
+    /// Once `ended` is cancelled, the connection fails where it would wait for its caller.
+    pub fn until(self, ended: &CancellationToken) -> Self {
+        Self { cut_off: Some(Box::pin(ended.child_token().cancelled_owned())), ..self }
+    }
+
+    fn unless_cut_off<T>(&mut self, context: &mut Context<'_>, polled: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
+        if polled.is_pending() && self.cut_off.as_mut().is_some_and(|cut_off| cut_off.as_mut().poll(context).is_ready()) {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+        }
+        polled
     }
 }
 
@@ -118,13 +132,15 @@ impl Connected for Connection {
 
 impl AsyncRead for Connection {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_read(context, into)
+        let polled = Pin::new(&mut self.socket).poll_read(context, into);
+        self.unless_cut_off(context, polled)
     }
 }
 
 impl AsyncWrite for Connection {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write(context, data)
+        let polled = Pin::new(&mut self.socket).poll_write(context, data);
+        self.unless_cut_off(context, polled)
     }
 
     fn poll_write_vectored(
@@ -132,7 +148,8 @@ impl AsyncWrite for Connection {
         context: &mut Context<'_>,
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write_vectored(context, data)
+        let polled = Pin::new(&mut self.socket).poll_write_vectored(context, data);
+        self.unless_cut_off(context, polled)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -140,10 +157,12 @@ impl AsyncWrite for Connection {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_flush(context)
+        let polled = Pin::new(&mut self.socket).poll_flush(context);
+        self.unless_cut_off(context, polled)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_shutdown(context)
+        let polled = Pin::new(&mut self.socket).poll_shutdown(context);
+        self.unless_cut_off(context, polled)
     }
 }

@@ -14,6 +14,7 @@ mod standard;
 mod tokens;
 mod writes;
 
+use std::io;
 use std::sync::Arc;
 
 use concord_proto::MESSAGE_BYTES_MAX;
@@ -26,15 +27,18 @@ use concord_proto::v1::rows_server::RowsServer;
 use concord_proto::v1::search_server::SearchServer;
 use concord_proto::v1::tokens_server::TokensServer;
 use concord_raft::RaftService;
+use futures::TryStreamExt;
+use futures::stream::BoxStream;
 use tokio::net::TcpListener;
-use tokio::sync::mpsc::unbounded_channel;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::transport::Server;
 
 pub(crate) use self::cluster::Survey;
 use crate::node::Core;
-use crate::security::{self, Gate};
+use crate::security::{self, Connection, Gate};
 use crate::{Error, ErrorKind, Result};
 
 /// The most bytes of rows in one reply.
@@ -65,6 +69,13 @@ async fn no_page() -> axum::response::Response {
     crate::http::refuse(Error::new(ErrorKind::NotFound, "nothing has this path; /openapi.json lists the routes"))
 }
 
+fn until_ended(
+    accepted: UnboundedReceiver<io::Result<Connection>>,
+    ended: CancellationToken,
+) -> BoxStream<'static, io::Result<Connection>> {
+    Box::pin(UnboundedReceiverStream::new(accepted).map_ok(move |connection| connection.until(&ended)))
+}
+
 /// Serves gRPC, the HTTP API and the console on one port.
 pub(crate) async fn serve(core: Arc<Core>, listener: TcpListener) -> Result<()> {
     if let Some(tls) = &core.tls {
@@ -73,6 +84,10 @@ pub(crate) async fn serve(core: Arc<Core>, listener: TcpListener) -> Result<()> 
     let web = crate::http::router(Service(core.clone())).merge(crate::console::router()).fallback(no_page);
     let gate = Gate::new(core.clone(), grpc_routes(&core)?, web);
     let (accepted, connections) = unbounded_channel();
+    // Each connection has a task of its own, which would otherwise outlive this one.
+    let ended = CancellationToken::new();
+    let _cut_off_at_the_end = ended.clone().drop_guard();
+    let connections = until_ended(connections, ended);
     let server = Server::builder()
         .accept_http1(true)
         .initial_stream_window_size(4 << 20)
@@ -82,7 +97,7 @@ pub(crate) async fn serve(core: Arc<Core>, listener: TcpListener) -> Result<()> 
         .max_concurrent_streams(None)
         .http2_max_pending_accept_reset_streams(Some(1 << 16))
         .http2_keepalive_interval(Some(std::time::Duration::from_secs(10)))
-        .serve_with_incoming_shutdown(gate, UnboundedReceiverStream::new(connections), core.lifetime.stopping());
+        .serve_with_incoming_shutdown(gate, connections, core.lifetime.stopping());
     let (served, ()) = tokio::join!(server, security::accept(listener, core.tls.clone(), accepted));
     served.map_err(|error| Error::internal(format!("the server failed: {error}")))
 }

@@ -71,6 +71,18 @@ impl Peer for Service {
         self.answer(request, |member, ingest, _| async move { Ok(member.ingest_here(ingest).await?.into()) }).await
     }
 
+    async fn take_backup_step(&self, request: Request<BackupStep>) -> Replied<BackupStepReply> {
+        let run = |member: Arc<Member>, request: BackupStep, deadline| async move {
+            let step = request.step.ok_or_else(|| crate::Error::invalid("the step is empty"))?;
+            member.take_backup_step(step, deadline).await
+        };
+        self.answer(request, run).await
+    }
+
+    async fn attach_index_files(&self, request: Request<AttachRequest>) -> Replied<OrderReply> {
+        self.answer(request, |member, attach, _| async move { Ok(member.attach_here(attach).await?.into()) }).await
+    }
+
     async fn stage_row_file(&self, request: Request<RowFileCopy>) -> Replied<Done> {
         self.answer(request, |member, copy, _| async move { member.accept_row_file(copy).await.map(|()| Done {}) })
             .await
@@ -93,6 +105,8 @@ impl Peer for Service {
     }
 
     async fn describe_replicas(&self, request: Request<DescribeReplicasRequest>) -> Replied<ReplicaList> {
+        // A node that is stopping counts as down, so that it is given no leaders or replicas.
+        self.0.lifetime.check_staying()?;
         self.answer(request, |member, _, _| async move { Ok(member.describe_replicas()) }).await
     }
 

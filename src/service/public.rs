@@ -34,10 +34,15 @@ impl Service {
     where
         F: Future<Output = Result<R>>,
     {
+        let in_flight = self.0.metrics.requests.begin(method);
+        let result = async {
         let member = self.0.serving()?;
         let overloaded = |_| crate::Error::exhausted("the node has too many requests under way; retry later");
         let _budget = member.request_budget.try_acquire().map_err(overloaded)?;
         self.0.lifetime.serve(run(member.clone())).await
+        }
+        .await;
+        in_flight.end(result)
     }
 }
 
@@ -134,11 +139,15 @@ service!(Admin, |member, request, deadline| {
     get_index(IndexRequest) -> IndexStatus = member.get_index(&request.table, &request.index, deadline);
 }
     async fn init_cluster(&self, request: Request<InitClusterRequest>) -> Result<Response<ClusterStatus>, Status> {
+        let in_flight = self.0.metrics.requests.begin("init_cluster");
+        let founded = async {
         // A caller that hangs up must not leave the founding half done.
         let core = self.0.clone();
-        tokio::spawn(async move { core.found_cluster().await }).await.map_err(crate::Error::from)??;
+        self.0.lifetime.runtime().spawn(async move { core.found_cluster().await }).await.map_err(crate::Error::from)??;
         let deadline = Deadline::of_request(request.metadata()).within(crate::deadline::PATIENCE);
         let status = deadline.retry(|| async { self.0.serving()?.cluster_status(deadline).await }).await;
-        Ok(Response::new(status.map_err(crate::Error::unknown)?))
+        status.map_err(crate::Error::unknown)
+        };
+        Ok(Response::new(in_flight.end(founded.await)?))
     }
 );

@@ -47,7 +47,7 @@ impl Member {
     }
 
     /// Waits until every shard of the table has its newest schema and tracks its indexes, or has dropped it.
-    async fn await_shards(&self, table: &Table, deadline: Deadline) -> Result<()> {
+    pub(super) async fn await_shards(&self, table: &Table, deadline: Deadline) -> Result<()> {
         let detours = &Detours::default();
         let arrived = || async move {
             let newest = self.catalog().table_by_id(table.table_id).cloned();

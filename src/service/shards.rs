@@ -63,7 +63,7 @@ impl Member {
         self.split_at(key.into(), deadline).await
     }
 
-    async fn split_at(&self, key: Bytes, deadline: Deadline) -> Result<()> {
+    pub(super) async fn split_at(&self, key: Bytes, deadline: Deadline) -> Result<()> {
         let key = &key;
         let attempt = || async move {
             let catalog = self.fresh_catalog(deadline).await?;

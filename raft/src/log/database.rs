@@ -19,6 +19,7 @@ use rocksdb::{
 };
 use tokio::sync::oneshot;
 
+use crate::stats::Counts;
 use crate::types::{Entry, LogId, Vote};
 use crate::wire::Wire;
 
@@ -61,6 +62,7 @@ struct Task {
 pub(crate) struct LogDatabase {
     /// A group's synced entries beyond this many bytes leave memory.
     pub tail_bytes_max: u64,
+    pub counts: Arc<Counts>,
     db: Arc<DB>,
     /// The last ticket that was given out, and the writer's queue.
     queue: Mutex<(u64, Option<mpsc::Sender<Task>>)>,
@@ -87,12 +89,14 @@ impl LogDatabase {
 
         let (sender, tasks) = mpsc::channel();
         let synced_ticket = Arc::new(AtomicU64::new(0));
-        let (writer_db, writer_ticket) = (db.clone(), synced_ticket.clone());
+        let counts = Arc::new(Counts::default());
+        let (writer_db, writer_ticket, writer_counts) = (db.clone(), synced_ticket.clone(), counts.clone());
         let writer = std::thread::Builder::new()
             .name("raft-log".into())
-            .spawn(move || write_all(&writer_db, &tasks, &writer_ticket))?;
+            .spawn(move || write_all(&writer_db, &tasks, &writer_ticket, &writer_counts))?;
         Ok(Self {
             tail_bytes_max: buffer_bytes as u64 / 4,
+            counts,
             db,
             queue: Mutex::new((0, Some(sender))),
             synced_ticket,
@@ -184,6 +188,11 @@ impl LogDatabase {
         Ok(entries)
     }
 
+    /// One of RocksDB's figures about itself.
+    pub fn property(&self, name: &str) -> u64 {
+        self.db.property_int_value(name).ok().flatten().unwrap_or(0)
+    }
+
     pub fn approximate_bytes(&self, group: u64) -> u64 {
         let (start, end) = (entry_key(group, 0), entry_key(group, u64::MAX));
         self.db.get_approximate_sizes(&[rocksdb::Range::new(&start, &end)]).iter().sum()
@@ -203,10 +212,13 @@ impl Drop for LogDatabase {
 }
 
 fn decode(stored: &[u8]) -> io::Result<Entry> {
-    Ok(Entry::from_wire(pb::LogEntry::decode(Bytes::copy_from_slice(stored))?))
+    let entry = pb::LogEntry::decode(Bytes::copy_from_slice(stored))?;
+    concord_proto::Newer::check_whole("a log entry", &entry, stored.len())?;
+    crate::wire::check_known(&entry)?;
+    Ok(Entry::from_wire(entry))
 }
 
-fn write_all(db: &DB, tasks: &mpsc::Receiver<Task>, synced_ticket: &AtomicU64) {
+fn write_all(db: &DB, tasks: &mpsc::Receiver<Task>, synced_ticket: &AtomicU64, counts: &Counts) {
     let mut synced = WriteOptions::default();
     synced.set_sync(!concord_hooks::planted("ack-before-fsync"));
     let (mut batch, mut buffer) = (WriteBatch::default(), Vec::new());
@@ -221,8 +233,8 @@ fn write_all(db: &DB, tasks: &mpsc::Receiver<Task>, synced_ticket: &AtomicU64) {
                 break;
             }
         }
-        failure = failure
-            .or_else(|| db.write_opt(std::mem::take(&mut batch), &synced).err().map(rocksdb::Error::into_string));
+        let write = || db.write_opt(std::mem::take(&mut batch), &synced);
+        failure = failure.or_else(|| counts.time_sync(write).err().map(rocksdb::Error::into_string));
         batch.clear();
         for task in taken {
             if failure.is_none() {

@@ -20,10 +20,9 @@ use parking_lot::Mutex;
 
 pub(crate) use self::database::{Change, LogDatabase};
 
+use crate::stats::Counts;
 use crate::types::{Entry, LogId, Types, Vote};
 
-/// Synced entries beyond this many bytes leave memory.
-const CACHE_BYTES_MAX: u64 = 8 << 20;
 /// The most bytes in one message to a follower, and in one step of apply, unless one entry has more.
 pub(crate) const READ_BYTES_MAX: u64 = 2 << 20;
 /// Makes many small entries count for something.
@@ -99,6 +98,10 @@ impl Log {
     pub async fn durably_purged(&self) -> io::Result<u64> {
         let purged = self.0.tail.lock().purged.map_or(0, |id| id.index);
         self.0.database.write(self.0.group, Change::Nothing).await.map(|()| purged)
+    }
+
+    pub fn counts(&self) -> &Counts {
+        &self.0.database.counts
     }
 
     pub fn witness(&self) -> Witness {
@@ -211,7 +214,8 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.0.witness.lock().vote = Some(*vote);
+        let before = self.0.witness.lock().vote.replace(*vote);
+        self.counts().leader_changes.add(u64::from(vote.committed && before != Some(*vote)));
         self.0.database.write(self.0.group, Change::Vote(*vote)).await
     }
 
@@ -243,7 +247,7 @@ impl RaftLogStorage<Types> for Log {
             tail.cache_bytes += bytes;
             tail.cache.insert(index, (entry, ticket));
         }
-        tail.evict(CACHE_BYTES_MAX, database.synced_ticket());
+        tail.evict(database.tail_bytes_max, database.synced_ticket());
         Ok(())
     }
 

@@ -67,7 +67,7 @@ impl RaftStateMachine<Types> for Positions {
 }
 
 fn open(folder: &TempDir, group: u64) -> Log {
-    Log::open(Arc::new(LogDatabase::open(folder.path(), ()).unwrap()), group).unwrap()
+    Log::open(Arc::new(LogDatabase::open(folder.path(), 32 << 20, ()).unwrap()), group).unwrap()
 }
 
 struct Fresh;

@@ -3,7 +3,7 @@
 
 use std::mem::take;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use concord_codec::KeyRange;
@@ -29,12 +29,6 @@ const LIGHT_EXHAUSTIVE_POSTINGS_MAX: u64 = 256 << 10;
 const LIGHT_FILTERED_POSTINGS_MAX: u64 = 1 << 10;
 const LIGHT_HITS_MAX: usize = 100;
 const LIGHT_REQUEST_BYTES_MAX: usize = 256;
-const HEAVY_STEPS_PER_CORE: usize = 4;
-
-/// Bounds the threads, and so the memory, that heavy searches take together.
-static HEAVY_STEPS: LazyLock<Semaphore> = LazyLock::new(|| {
-    Semaphore::new(HEAVY_STEPS_PER_CORE * std::thread::available_parallelism().map_or(1, usize::from))
-});
 
 /// Stops work on another thread when its request has gone.
 #[derive(Default)]
@@ -52,18 +46,20 @@ pub(super) struct LocalSearch {
     statistics: Statistics,
     presentation: Presentation,
     light: bool,
+    turns: Arc<Semaphore>,
     guard: FileGuard,
     _cancel: CancelOnDrop,
 }
 
 async fn run<T: Send + 'static>(
+    turns: &Arc<Semaphore>,
     light: bool,
     work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Failure> {
     if light {
         return work();
     }
-    let turn = HEAVY_STEPS.acquire().await;
+    let turn = turns.clone().acquire_owned().await;
     spawn_blocking(move || (work(), turn).0).await?
 }
 
@@ -114,7 +110,7 @@ impl LocalSearch {
             .collect();
         try_join_all(barriers).await?;
 
-        let guard = FileGuard::new(member.store.files());
+        let (guard, turns) = (FileGuard::new(member.store.files()), member.search_turns.clone());
         let (info, cancel) = (begin.info.unwrap_or_default(), CancelOnDrop::default());
         let outline = Query::validate_info(&info)?;
         let key = move |at: &ShardTable| IndexKey { table_id: at.table_id, index_id: outline.index_id };
@@ -139,20 +135,20 @@ impl LocalSearch {
         let (statistics, search) = if binds_here {
             let search = guard.around(bind)()?;
             let light = search.postings().is_some_and(|postings| postings <= LIGHT_POSTINGS_MAX);
-            run(light, guard.around(move || gather(search))).await?
+            run(&turns, light, guard.around(move || gather(search))).await?
         } else {
-            run(false, guard.around(move || gather(bind()?))).await?
+            run(&turns, false, guard.around(move || gather(bind()?))).await?
         };
         let (light, presentation) = (is_light(&search), begin.presentation.unwrap_or_default());
         let (table, search) = (Statistics::default(), Arc::new(search));
-        Ok((Self { search, statistics: table, presentation, light, guard, _cancel: cancel }, statistics))
+        Ok((Self { search, statistics: table, presentation, light, turns, guard, _cancel: cancel }, statistics))
     }
 
     pub async fn find(&mut self, table: Statistics) -> Result<FindingsReport, Failure> {
         let search = self.search.clone();
         let found;
         (found, self.statistics) =
-            run(self.light, self.guard.around(move || Ok((search.find(&table)?, table)))).await?;
+            run(&self.turns, self.light, self.guard.around(move || Ok((search.find(&table)?, table)))).await?;
         Ok(found)
     }
 
@@ -169,6 +165,6 @@ impl LocalSearch {
             })?;
             Ok(hits)
         };
-        run(light, fetch).await
+        run(&self.turns, light, fetch).await
     }
 }

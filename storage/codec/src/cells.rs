@@ -7,7 +7,8 @@ use prost::encoding::{decode_varint, encode_varint};
 
 use crate::{Corrupt, decimal, temporal};
 
-const ROW_FORMAT: u8 = 1;
+/// The first byte of a stored row.
+pub const ROW_FORMAT: u8 = 1;
 /// The bytes before a stored row's cells.
 pub const HEADER_BYTES: usize = 9;
 /// No column has this id. Its cells are the store's own, and whatever reads values passes over them.

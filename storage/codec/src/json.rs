@@ -1,6 +1,8 @@
 //! Rows and keys as JSON. A row is an object; a key is a value or, with several columns, an array.
 //! A raw key is `{"raw":"<hex>"}`.
 
+mod plain;
+
 use std::fmt;
 
 use concord_proto::v1::value::Kind;
@@ -8,6 +10,7 @@ use concord_proto::v1::{Column, ColumnType, Field, Key, Row, Value};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::Value as Json;
 
+pub use self::plain::Plain;
 use crate::{RowError, Table, timestamp};
 
 /// How much of a text an error message quotes.

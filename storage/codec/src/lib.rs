@@ -11,6 +11,7 @@ pub mod filter;
 pub mod json;
 pub mod key;
 pub mod ordered;
+pub mod structs;
 mod syntax;
 mod table;
 pub mod temporal;

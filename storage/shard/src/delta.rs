@@ -81,6 +81,8 @@ pub(crate) fn newest_rows<'b>(batches: &'b [Arc<DeltaBatch>], table_id: i64, ran
 #[derive(Clone, Copy, Debug)]
 pub struct DeltaLoad {
     pub bytes: usize,
+    /// A row counts each time that it was written.
+    pub rows: usize,
     /// Of the oldest row; zero if there is none.
     pub age: Duration,
     /// Since the last write.
@@ -90,12 +92,13 @@ pub struct DeltaLoad {
 pub(crate) struct Delta {
     batches: VecDeque<Arc<DeltaBatch>>,
     bytes: usize,
+    rows: usize,
     last_write: Instant,
 }
 
 impl Delta {
     pub fn new(batches: Vec<DeltaBatch>) -> Self {
-        let mut delta = Self { batches: VecDeque::new(), bytes: 0, last_write: Instant::now() };
+        let mut delta = Self { batches: VecDeque::new(), bytes: 0, rows: 0, last_write: Instant::now() };
         batches.into_iter().for_each(|batch| delta.push(batch));
         delta
     }
@@ -117,6 +120,7 @@ impl Delta {
 
     pub fn push(&mut self, batch: DeltaBatch) {
         self.bytes += batch.bytes;
+        self.rows += batch.rows.len();
         self.last_write = batch.written_at;
         self.batches.push_back(Arc::new(batch));
     }
@@ -129,6 +133,7 @@ impl Delta {
     /// Removes the batches up to and including `sequence`.
     pub fn take_flushed(&mut self, sequence: u64) -> Vec<Arc<DeltaBatch>> {
         let flushed: Vec<_> = self.batches.drain(..self.first_after(sequence)).collect();
+        self.rows -= flushed.iter().map(|batch| batch.rows.len()).sum::<usize>();
         self.bytes -= flushed.iter().map(|batch| batch.bytes).sum::<usize>();
         flushed
     }
@@ -143,6 +148,6 @@ impl Delta {
 
     pub fn load(&self) -> DeltaLoad {
         let age = self.batches.front().map_or(Duration::ZERO, |oldest| oldest.written_at.elapsed());
-        DeltaLoad { bytes: self.bytes, age, quiet: self.last_write.elapsed() }
+        DeltaLoad { bytes: self.bytes, rows: self.rows, age, quiet: self.last_write.elapsed() }
     }
 }

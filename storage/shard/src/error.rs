@@ -4,6 +4,7 @@ use std::io;
 
 use concord_codec::Corrupt;
 use concord_fts::{FileError, IndexKey, QueryError, SearchError};
+use concord_proto::Newer;
 use concord_proto::internal::Refusal;
 
 /// Trouble on this node. It is never recorded as the outcome of a command.
@@ -17,6 +18,8 @@ pub enum Fault {
     Corrupt(#[from] Corrupt),
     #[error(transparent)]
     File(#[from] FileError),
+    #[error(transparent)]
+    Newer(#[from] Newer),
     #[error("the snapshot overlaps this node's replica of shard {0}")]
     Overlap(u64),
     #[error("this node's replica of shard {0} was removed")]
@@ -35,7 +38,10 @@ impl From<prost::DecodeError> for Fault {
 
 impl From<Fault> for io::Error {
     fn from(fault: Fault) -> Self {
-        io::Error::other(fault)
+        match fault {
+            Fault::Newer(newer) => newer.into(),
+            other => io::Error::other(other),
+        }
     }
 }
 

@@ -9,11 +9,12 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use concord_fts::{FileError, IndexFile};
+use concord_proto::Newer;
 use concord_proto::internal::FileInfo;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use parking_lot::Mutex;
@@ -63,6 +64,7 @@ pub struct FileStore {
     /// Locked while its events are taken in. `None` where the system has no watcher to spare.
     watcher: Option<Mutex<Inotify>>,
     tamperings: AtomicU64,
+    newer: OnceLock<Newer>,
 }
 
 impl FileStore {
@@ -90,6 +92,7 @@ impl FileStore {
             registry: Mutex::new(registry),
             watcher,
             tamperings: AtomicU64::new(0),
+            newer: OnceLock::new(),
         }))
     }
 
@@ -105,7 +108,16 @@ impl FileStore {
     fn verify(&self, path: &Path, info: &FileInfo) -> (Result<Arc<IndexFile>, FileError>, Option<WatchDescriptor>) {
         let changes = AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_ATTRIB | AddWatchFlags::IN_MOVE_SELF;
         let watch = self.watcher.as_ref().and_then(|watcher| watcher.lock().add_watch(path, changes).ok());
-        (IndexFile::open(path, info).map(Arc::new), watch)
+        let opened = IndexFile::open(path, info).map(Arc::new);
+        if let Err(FileError::NewerFormat(format)) = &opened {
+            self.newer.get_or_init(|| Newer::new(format!("an index file of format {format}")));
+        }
+        (opened, watch)
+    }
+
+    /// The first sound file that was found to have a newer format.
+    pub(crate) fn newer(&self) -> Option<&Newer> {
+        self.newer.get()
     }
 
     /// Closes the files that something else has touched, and returns how often that has happened.

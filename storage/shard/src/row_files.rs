@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use concord_codec::Corrupt;
+use concord_proto::Newer;
 use concord_proto::internal::{FileInfo, RowFile};
 use parking_lot::Mutex;
 use prost::Message;
@@ -61,7 +62,10 @@ pub struct IdleRowFile {
 }
 
 pub(crate) fn decode(data: Bytes) -> Result<RowFile, Fault> {
+    let length = data.len();
     let file = RowFile::decode(data)?;
+    Newer::check_format("a row file", file.format, ROW_FILE_FORMAT)?;
+    Newer::check_whole("a row file", &file, length)?;
     let is_sound = file.format == ROW_FILE_FORMAT && file.rows.is_sorted_by(|a, b| a.key < b.key);
     if is_sound { Ok(file) } else { Err(DAMAGED.into()) }
 }

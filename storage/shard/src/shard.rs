@@ -163,6 +163,7 @@ impl Shard {
 
 fn read_live(engine: &Arc<Engine>, id: u64, lineage: u64) -> Result<Live, Fault> {
     let meta: ShardMeta = engine.record(Record::Meta, id)?.unwrap_or_default();
+    crate::newer::check_meta(&meta)?;
     let state = Arc::new(ShardState::decode(meta).map_err(Fault::Metadata)?);
     let view = ShardView::take(engine, state, engine.record(Record::Progress, id)?.unwrap_or_default(), lineage);
     Ok(Live { delta: Delta::read(&view, id)?, view: Arc::new(view) })

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use concord_codec::{Corrupt, KeyRange};
 use concord_hooks::failpoint;
+use concord_proto::Newer;
 use concord_proto::internal::snapshot_chunk::Record as ChunkRecord;
 use concord_proto::internal::{PendingInstall, ShardMeta, SnapshotChunk, SnapshotHeader};
 use prost::Message;
@@ -31,6 +32,14 @@ const DAMAGED: Corrupt = Corrupt("snapshot");
 
 fn records_of(family: Family, shard_id: u64, range: &KeyRange) -> KeyRange {
     if family == Family::Marks { mark_range(shard_id) } else { range.clone() }
+}
+
+fn decode_chunk(bytes: Bytes) -> Result<SnapshotChunk, Fault> {
+    let length = bytes.len();
+    let chunk = SnapshotChunk::decode(bytes)?;
+    Newer::check_format("a snapshot", chunk.header.as_ref().map_or(0, |header| header.format), SNAPSHOT_FORMAT)?;
+    Newer::check_whole("a snapshot", &chunk, length)?;
+    Ok(chunk)
 }
 
 /// The chunks of one view of a shard.
@@ -98,10 +107,8 @@ pub struct SnapshotImport {
 impl SnapshotImport {
     /// Starts from a snapshot's first chunk, if its metadata is valid and its keys are free on this node.
     pub fn new(store: Arc<Store>, shard: Arc<Shard>, first_chunk: Bytes) -> Result<Self, Fault> {
-        let header = SnapshotChunk::decode(first_chunk)?
-            .header
-            .filter(|header| header.format == SNAPSHOT_FORMAT)
-            .ok_or(DAMAGED)?;
+        let header = decode_chunk(first_chunk)?.header.filter(|header| header.format == SNAPSHOT_FORMAT).ok_or(DAMAGED)?;
+        header.meta.iter().try_for_each(crate::newer::check_meta)?;
         let state = ShardState::decode(header.meta.clone().ok_or(DAMAGED)?).map_err(Fault::Metadata)?;
         if state.descriptor.id != shard.id {
             return Err(DAMAGED.into());
@@ -118,7 +125,7 @@ impl SnapshotImport {
     }
 
     pub fn add_chunk(&mut self, chunk: Bytes) -> Result<(), Fault> {
-        let chunk = SnapshotChunk::decode(chunk)?;
+        let chunk = decode_chunk(chunk)?;
         let family = FAMILIES.into_iter().find(|family| family.name() == chunk.family).ok_or(DAMAGED)?;
         let range = records_of(family, self.shard.id, &self.state.range());
         if !chunk.records.iter().all(|record| range.contains(&record.key)) {

@@ -6,10 +6,11 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use concord_codec::KeyRange;
 use concord_hooks::failpoint;
+use concord_proto::Newer;
 use concord_proto::internal::{Position, SchemaSet, ShardDescriptor, ShardMeta, ShardProgress};
 use parking_lot::{Mutex, RwLock};
 use prost::Message;
@@ -79,6 +80,8 @@ pub(crate) struct Engine {
     pub settings: Settings,
     /// Key ranges whose rows were dropped, and whose disk space is not yet free.
     pub cleared: Mutex<Vec<KeyRange>>,
+    /// Set once a reader has met a row of a newer format.
+    pub newer: OnceLock<Newer>,
     /// Last, so that it goes after the database has closed.
     _lock: Box<dyn Send + Sync>,
 }
@@ -125,6 +128,7 @@ impl Engine {
             staging,
             settings,
             cleared: Default::default(),
+            newer: OnceLock::new(),
             _lock: lock,
         })
     }
@@ -134,7 +138,10 @@ impl Engine {
     }
 
     pub fn record<M: Message + Default>(&self, record: Record, shard_id: u64) -> Result<Option<M>, Fault> {
-        Ok(self.db.get_pinned(record.key(shard_id))?.map(|bytes| M::decode(&bytes[..])).transpose()?)
+        let Some(stored) = self.db.get_pinned(record.key(shard_id))? else { return Ok(None) };
+        let decoded = M::decode(&stored[..])?;
+        Newer::check_whole("a shard's record", &decoded, stored.len())?;
+        Ok(Some(decoded))
     }
 
     fn shards_with(&self, record: Record) -> Result<Vec<u64>, Fault> {
@@ -180,6 +187,15 @@ impl Engine {
     pub fn clear_marks(&self, batch: &mut WriteBatch, shard_id: u64) {
         let marks = mark_range(shard_id);
         batch.delete_range_cf(self.family(Family::Marks), marks.start, marks.end);
+    }
+
+    /// Adds to `batch` the removal of all that is recorded of shards, present or removed, but not of their rows.
+    pub fn forget_shards(&self, batch: &mut WriteBatch) -> Result<(), Fault> {
+        for id in self.shards_with(Record::Meta)? {
+            self.clear_marks(batch, id);
+        }
+        batch.delete_range([SHARD_RECORDS], [SHARD_RECORDS + 1]);
+        Ok(())
     }
 
     /// Adds to `batch` the removal of a replica, but not of its rows.

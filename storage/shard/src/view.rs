@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use concord_codec::{KeyRange, cells};
+use concord_proto::Newer;
 use concord_proto::internal::{Position, ShardProgress, SnapshotHeader};
 use rocksdb::{DB, ReadOptions, SnapshotWithThreadMode};
 
@@ -79,7 +80,7 @@ impl ShardView {
         else {
             return Ok(None);
         };
-        let (version, cells) = cells::split_stored(&stored)?;
+        let (version, cells) = self.split_row(&stored)?;
         Ok(Some(read(version, cells)))
     }
 
@@ -90,7 +91,7 @@ impl ShardView {
         mut visit: impl FnMut(&[u8], u64, &[u8]) -> Result<bool, E>,
     ) -> Result<(), E> {
         self.for_each(Family::Rows, range, |key, stored| {
-            let (version, cells) = cells::split_stored(stored).map_err(Fault::from)?;
+            let (version, cells) = self.split_row(stored)?;
             visit(key, version, cells)
         })
     }
@@ -101,13 +102,22 @@ impl ShardView {
         self.engine().db.get_approximate_sizes_cf(self.engine().family(Family::Rows), &ranges).iter().sum()
     }
 
+    /// A stored row's version and cells.
+    fn split_row<'s>(&self, stored: &'s [u8]) -> Result<(u64, &'s [u8]), Fault> {
+        if let Some(format) = stored.first().filter(|&&format| format > cells::ROW_FORMAT) {
+            let newer = self.engine().newer.get_or_init(|| Newer::new(format!("a row of format {format}")));
+            return Err(newer.clone().into());
+        }
+        Ok(cells::split_stored(stored)?)
+    }
+
     pub(crate) fn engine(&self) -> &Arc<Engine> {
         self.snapshot.borrow_owner()
     }
 
     pub(crate) fn stored_row(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
         let stored = self.snapshot.borrow_dependent().get_cf(self.engine().family(Family::Rows), key)?;
-        stored.as_deref().map(cells::split_stored).transpose()?;
+        stored.as_deref().map(|stored| self.split_row(stored)).transpose()?;
         Ok(stored)
     }
 

@@ -3,20 +3,22 @@
 
 mod columns;
 mod ingest;
+mod refound;
 mod reshape;
 mod restore;
 mod rows;
 
 pub(crate) use self::ingest::finish_ingest;
+pub use self::refound::Refounding;
 pub(crate) use self::rows::Tombstone;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use concord_codec::{Corrupt, KeyRange};
+use concord_codec::KeyRange;
 use concord_proto::internal::shard_command::Command;
-use concord_proto::internal::{FtsUpdate, Outcome, Position, Refusal, SetSchemas, ShardCommand, ShardProgress};
+use concord_proto::internal::{FtsUpdate, Outcome, Position, Refusal, SetSchemas, ShardProgress};
 use prost::Message;
 use rocksdb::WriteBatch;
 use tempfile::TempDir;
@@ -65,11 +67,7 @@ struct Change<'v> {
 impl Store {
     /// Applies a shard's entry at `position`. One without a command only moves the position.
     pub fn apply(&self, shard: &Shard, position: Position, command: Option<Bytes>) -> Result<Outcome, Fault> {
-        let command = match command.map(ShardCommand::decode).transpose()? {
-            // Skipping a command that this build does not know would fork the replica.
-            Some(ShardCommand { command: None }) => return Err(Corrupt("log entry").into()),
-            decoded => decoded.and_then(|decoded| decoded.command),
-        };
+        let command = command.map(crate::newer::decode_command).transpose()?;
         let term = position.applied.map_or(0, |applied| applied.term);
         let decided = command.as_ref().map(files_of).unwrap_or_default();
         let checkpoint = if let Some(Command::Checkpoint(checkpoint)) = command { Some(checkpoint) } else { None };

@@ -25,7 +25,7 @@ pub(super) enum Reshaping {
 }
 
 impl ShardState {
-    fn narrowed(&self, id: u64, range: KeyRange) -> Self {
+    pub(super) fn narrowed(&self, id: u64, range: KeyRange) -> Self {
         let mut state = Self { levels: self.levels.narrowed(&self.descriptor.keyspace, &range), ..self.clone() };
         state.schemas.tables.retain(|_, table| table.range().overlaps(&range));
         let (epoch, start_key, end_key) = (self.descriptor.epoch + 1, range.start.into(), range.end.into());
@@ -224,7 +224,7 @@ impl Store {
         Ok(())
     }
 
-    fn put_whole(&self, batch: &mut WriteBatch, state: &ShardState, progress: &ShardProgress, delta: &[DeltaBatch]) {
+    pub(super) fn put_whole(&self, batch: &mut WriteBatch, state: &ShardState, progress: &ShardProgress, delta: &[DeltaBatch]) {
         let id = state.descriptor.id;
         batch.put(Record::Meta.key(id), state.encode().encode_to_vec());
         batch.put(Record::Progress.key(id), progress.encode_to_vec());
@@ -239,7 +239,7 @@ impl Store {
     }
 }
 
-fn delta_within(shard: &Shard, range: &KeyRange) -> Vec<DeltaBatch> {
+pub(super) fn delta_within(shard: &Shard, range: &KeyRange) -> Vec<DeltaBatch> {
     let narrow = |batch: &DeltaBatch| {
         let rows: Vec<_> = batch.rows.iter().filter(|row| range.contains(&row.key)).cloned().collect();
         (!rows.is_empty()).then(|| DeltaBatch::new(batch.sequence, batch.table_id, rows))

@@ -22,7 +22,10 @@ impl Change<'_> {
                 && chunk.records.is_sorted_by(|a, b| a.key < b.key)
                 && chunk.records.iter().all(|record| range.contains(&record.key))
         };
-        let Some(RecordChunk { records, .. }) = RecordChunk::decode(data).ok().filter(is_sound) else {
+        let chunk = RecordChunk::decode(data).ok();
+        let format = chunk.as_ref().map_or(0, |chunk| chunk.format);
+        concord_proto::Newer::check_format("a row file", format, RECORD_CHUNK_FORMAT).map_err(crate::Fault::from)?;
+        let Some(RecordChunk { records, .. }) = chunk.filter(is_sound) else {
             return Err(Refusal::invalid("the restored rows are damaged, or lie outside the shard").into());
         };
 

@@ -201,7 +201,6 @@ mod metadata {
             (vec![BODY, TITLE, BODY], col_id_string, LayoutError::RepeatedColumn(key, BODY)),
             (vec![BODY, TITLE], legacy_body, LayoutError::LegacyColumns(key, 2)),
             (vec![BODY], 0, LayoutError::UnknownLayout(key, 0)),
-            (vec![BODY], 3, LayoutError::UnknownLayout(key, 3)),
         ];
         let mut rig = untracked(2, legacy(INDEX, BODY));
         for (col_ids, field_layout, error) in cases {

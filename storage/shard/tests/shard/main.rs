@@ -5,6 +5,7 @@ mod generating;
 mod importing;
 mod layouts;
 mod legacy_bytes;
+mod newer;
 mod oracle;
 mod publishing;
 mod reshaping;
