@@ -211,6 +211,11 @@ impl Query {
         *count || filter.is_some() || !sort.is_empty() || !count_by.is_empty() || has_phrase || !self.is_flat
     }
 
+    /// The positions of the searched columns in the index, as bits.
+    pub(crate) fn column_bits(&self) -> u64 {
+        self.columns.iter().fold(0, |bits, column| bits | 1 << column.position)
+    }
+
     /// The weighted sum of a count, given by position in the index, over the searched columns.
     #[inline]
     pub(crate) fn weigh(&self, count: impl Fn(usize) -> u32) -> f64 {

@@ -6,7 +6,6 @@ use std::ops::Range;
 
 use crate::query::DISTINCT_TERMS_MAX;
 use crate::segment::summary::BOUND_STEPS;
-use crate::{Scorer, Segment};
 
 /// Covers the rounding of floats, which is some million times smaller.
 const MARGIN: f64 = 1.0 + 1e-9;
@@ -35,14 +34,7 @@ impl Widening {
     /// For bounds that were made for this very search.
     pub const NONE: Self = Self { growth: 1.0, base: 0.0, slope: 1.0 };
 
-    pub fn new(scorer: &Scorer, segment: &Segment) -> Self {
-        if !scorer.query.searches_every_column {
-            // A row can be any amount shorter in the searched columns, so only absence carries over.
-            return Self { growth: f64::INFINITY, base: 1.0, slope: 0.0 };
-        }
-        let weights = || scorer.query.columns.iter().map(|column| column.weight);
-        let (lightest, heaviest) = (weights().fold(f64::MAX, f64::min), weights().fold(0.0, f64::max));
-        let growth = heaviest * (scorer.average_length / (lightest * segment.lengths.average())).max(1.0);
+    pub fn new(growth: f64) -> Self {
         // Below 1 the curve is convex, and its tangent no bound.
         let growth = growth.max(1.0);
         let divisor = 1.0 + (growth - 1.0) * Self::TOUCH;

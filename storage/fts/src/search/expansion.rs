@@ -1,130 +1,159 @@
 //! All the tokens of a segment that fit a prefix or are near a word, read as if they were one.
-//! None is ever left out. Their documents are kept as bits, so memory does not grow with their postings.
+//! None is ever left out. The few most frequent are bounded by their summaries and read where
+//! needed. The others are counted by document, so memory does not grow with their postings.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::io;
 
 use concord_codec::KeyRange;
-use levenshtein_automata::{DFA, Distance, SINK_STATE};
 use tantivy::postings::TermInfo;
 use tantivy::schema::IndexRecordOption;
-use tantivy::termdict::TermDictionary;
 
 use super::docs_in;
-use crate::query::Expander;
-use crate::segment::summary::BOUND_STEPS;
-use crate::segment::{WINDOW_DOCS, set_bits};
+use super::token::Token;
+use crate::query::{Expander, SearchedColumn};
+use crate::segment::{Columns, TokenCursor, WINDOW_DOCS, set_bits};
 use crate::{Part, Query, Scorer, SearchError};
 
+/// Each leading token makes bounds looser, and a visit to a window slower.
+const LEADING_MAX: usize = 6;
+/// A leading token has at least one posting for this many windows.
+const WINDOWS_PER_LEADING_POSTING: usize = 32;
+
+/// For each searched column, where some tokens' postings are.
+type Infos = Vec<Vec<TermInfo>>;
+
 pub(super) struct Expansion {
-    /// For each searched column.
-    infos: Vec<Vec<TermInfo>>,
-    /// For each window, the live documents that have one of the tokens.
+    /// The most frequent tokens.
+    pub leading: Vec<Token>,
+    others: Infos,
+    /// For each window, the documents that have one of the others.
+    other_documents: Vec<u64>,
+    /// For each window, the live documents that have any of the tokens.
     pub documents: Vec<u64>,
+    pub postings: u64,
 }
 
-struct Near<'a>(&'a DFA);
-
-impl tantivy_fst::Automaton for Near<'_> {
-    type State = u32;
-
-    fn start(&self) -> u32 {
-        self.0.initial_state()
-    }
-
-    fn is_match(&self, state: &u32) -> bool {
-        matches!(self.0.distance(*state), Distance::Exact(_))
-    }
-
-    fn can_match(&self, state: &u32) -> bool {
-        *state != SINK_STATE
-    }
-
-    fn accept(&self, state: &u32, byte: u8) -> u32 {
-        self.0.transition(*state, byte)
-    }
-}
-
-fn fitting(dictionary: &TermDictionary, expander: &Expander) -> io::Result<Vec<TermInfo>> {
-    let mut infos = Vec::new();
+/// Calls `visit` for each token of a column that fits.
+fn for_each_fitting(
+    columns: &Columns,
+    position: usize,
+    expander: &Expander,
+    mut visit: impl FnMut(&[u8], &TermInfo),
+) -> io::Result<()> {
+    let (dictionary, mut single) = (columns[position].terms(), Vec::new());
     match expander {
         Expander::Prefix { start, stem } => {
             let KeyRange { start, end } = KeyRange::of_prefix(start.to_vec());
             let mut tokens = dictionary.range().ge(start).lt(end).into_stream()?;
-            infos.extend(std::iter::from_fn(|| tokens.next().map(|(_, info)| info.clone())));
-            infos.extend(stem.as_ref().map(|stem| dictionary.get(stem)).transpose()?.flatten());
+            while let Some((token, info)) = tokens.next() {
+                visit(token, info);
+            }
+            single.extend(stem.clone());
         }
         Expander::Near(automaton) => {
-            let mut tokens = dictionary.search(Near(automaton)).into_stream()?;
-            infos.extend(std::iter::from_fn(|| tokens.next().map(|(_, info)| info.clone())));
+            columns.tokens[position].for_each_near(automaton, |token| single.push(token.into()));
         }
     }
-    Ok(infos)
+    single
+        .iter()
+        .try_for_each(|token| dictionary.get(token).map(|info| info.iter().for_each(|info| visit(token, info))))
+}
+
+/// Calls `visit(number among the searched columns, documents, occurrences)` for all postings.
+fn for_each_block(
+    infos: &Infos,
+    part: &Part,
+    query: &Query,
+    record: IndexRecordOption,
+    mut visit: impl FnMut(usize, &[u32], &[u32]),
+) -> Result<(), SearchError> {
+    for (number, (infos, column)) in infos.iter().zip(&query.columns).enumerate() {
+        let (column, Some(first)) = (&part.segment.columns[column.position], infos.first()) else { continue };
+        let mut block = column.read_block_postings_from_terminfo(first, record)?;
+        for info in infos {
+            query.go_on()?;
+            column.reset_block_postings_from_terminfo(info, &mut block)?;
+            while !block.docs().is_empty() {
+                visit(number, block.docs(), block.freqs());
+                block.advance();
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Sets the bits of the documents that have one of the tokens.
+fn mark(mut documents: Vec<u64>, infos: &Infos, part: &Part, query: &Query) -> Result<Vec<u64>, SearchError> {
+    for_each_block(infos, part, query, IndexRecordOption::Basic, |_, docs, _| {
+        let mut set = |doc: u32| documents[(doc / WINDOW_DOCS) as usize] |= 1 << (doc % WINDOW_DOCS);
+        // Neighbours often share a window, and each would wait for the store before it.
+        let quarter = docs.len() / 4;
+        (0..quarter).for_each(|at| (0..4).for_each(|lane| set(docs[lane * quarter + at])));
+        docs[4 * quarter..].iter().copied().for_each(set);
+    })?;
+    Ok(documents)
 }
 
 impl Expansion {
     pub fn look_up(part: &Part, query: &Query, expander: &Expander) -> Result<Option<Self>, SearchError> {
-        query.go_on()?;
-        let infos = query.columns.iter().map(|column| fitting(part.segment.columns[column.position].terms(), expander));
-        let mut expansion = Self { infos: infos.collect::<Result<_, _>>()?, documents: Vec::new() };
-        if expansion.infos.iter().all(Vec::is_empty) {
+        let (segment, mut frequent) = (&part.segment, Vec::<(u32, Box<[u8]>)>::new());
+        let mut others: Infos = vec![Vec::new(); query.columns.len()];
+        for (infos, column) in others.iter_mut().zip(&query.columns) {
+            query.go_on()?;
+            for_each_fitting(&segment.columns, column.position, expander, |token, info| {
+                if info.doc_freq as usize > 1 + segment.windows() / WINDOWS_PER_LEADING_POSTING {
+                    frequent.push((info.doc_freq, token.into()));
+                }
+                infos.push(info.clone());
+            })?;
+        }
+        let postings = others.iter().flatten().map(|info| u64::from(info.doc_freq)).sum();
+        if postings == 0 {
             return Ok(None);
         }
-        let mut documents = vec![0; part.segment.windows()];
-        expansion.for_each_block(part, query, IndexRecordOption::Basic, |_, docs, _| {
-            docs.iter().for_each(|doc| documents[(doc / WINDOW_DOCS) as usize] |= 1 << (doc % WINDOW_DOCS));
-        })?;
-        documents
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, mask)| **mask != 0)
-            .for_each(|(window, mask)| *mask &= !part.dead_in(window));
-        expansion.documents = documents;
-        Ok(Some(expansion))
-    }
 
-    pub fn postings(&self) -> u64 {
-        self.infos.iter().flatten().map(|info| u64::from(info.doc_freq)).sum()
+        frequent.sort_unstable_by_key(|(postings, _)| Reverse(*postings));
+        frequent.truncate(LEADING_MAX);
+        let tokens: BTreeSet<_> = frequent.into_iter().map(|(_, token)| token).collect();
+        let leading = tokens.iter().filter_map(|token| Token::look_up(segment, token).transpose());
+        let leading = leading.collect::<Result<Vec<_>, _>>()?;
+        let take_leading = |(others, column): (&mut Vec<TermInfo>, &SearchedColumn)| {
+            let infos: Vec<_> = leading.iter().filter_map(|token| token.infos[column.position].clone()).collect();
+            others.retain(|other| !infos.contains(other));
+            infos
+        };
+        let of_leading = others.iter_mut().zip(&query.columns).map(take_leading).collect();
+
+        let other_documents = mark(vec![0; segment.windows()], &others, part, query)?;
+        let mut documents = mark(other_documents.clone(), &of_leading, part, query)?;
+        if part.has_dead() || !part.is_whole_segment() {
+            documents.iter_mut().enumerate().for_each(|(window, mask)| *mask &= !part.dead_in(window));
+        }
+        Ok(Some(Self { leading, others, other_documents, documents, postings }))
     }
 
     pub fn live_documents(&self) -> u64 {
         self.documents.iter().map(|mask| u64::from(mask.count_ones())).sum()
     }
 
-    /// Calls `visit(number among the searched columns, documents, occurrences)` for all postings.
-    fn for_each_block(
-        &self,
-        part: &Part,
-        query: &Query,
-        record: IndexRecordOption,
-        mut visit: impl FnMut(usize, &[u32], &[u32]),
-    ) -> Result<(), SearchError> {
-        for (number, (infos, column)) in self.infos.iter().zip(&query.columns).enumerate() {
-            let (column, Some(first)) = (&part.segment.columns[column.position], infos.first()) else { continue };
-            let mut block = column.read_block_postings_from_terminfo(first, record)?;
-            for info in infos {
-                query.go_on()?;
-                column.reset_block_postings_from_terminfo(info, &mut block)?;
-                while !block.docs().is_empty() {
-                    visit(number, block.docs(), block.freqs());
-                    block.advance();
-                }
+    /// Counts the occurrences of the tokens that do not lead, in the documents of the `possible` windows.
+    pub fn count(&self, part: &Part, query: &Query, possible: &[u8]) -> Result<Occurrences, SearchError> {
+        let mut places = vec![0; possible.len()];
+        let (mut windows, mut total) = (vec![(0, 0, 0)], 0);
+        // By words of 64 windows, as a branch for each window is too hard to predict.
+        for (word, (masks, possible)) in self.other_documents.chunks(64).zip(possible.chunks(64)).enumerate() {
+            let wanted = masks.iter().zip(possible).map(|(&mask, &possible)| u64::from((mask != 0) & (possible != 0)));
+            for place in set_bits(wanted.rev().fold(0, |bits, bit| bits << 1 | bit)) {
+                places[64 * word + place] = windows.len() as u32;
+                windows.push((masks[place], total, (64 * word + place) as u32));
+                total += masks[place].count_ones();
             }
         }
-        Ok(())
-    }
-
-    /// Counts the occurrences in the documents of the `possible` windows.
-    pub fn count(&self, part: &Part, query: &Query, possible: &[u8]) -> Result<Occurrences, SearchError> {
-        let mut total = 0;
-        let keep = |(&mask, &possible): (&u64, &u8)| {
-            let (mask, before) = (if possible == 0 { 0 } else { mask }, total);
-            total += mask.count_ones();
-            (mask, before)
-        };
-        let windows = self.documents.iter().zip(possible).map(keep).collect();
-        let positions: Vec<usize> = query.columns.iter().map(|column| column.position).collect();
-        let mut found = Occurrences { windows, counts: vec![0; total as usize * positions.len()], positions };
-        self.for_each_block(part, query, IndexRecordOption::WithFreqs, |column, docs, counts| {
+        let mut found = Occurrences { places, windows, width: query.columns.len(), counts: Vec::new() };
+        found.counts = vec![0; total as usize * found.width];
+        for_each_block(&self.others, part, query, IndexRecordOption::WithFreqs, |column, docs, counts| {
             for (&doc, &count) in docs.iter().zip(counts) {
                 if let Some(at) = found.locate(doc) {
                     found.counts[at + column] += count;
@@ -133,45 +162,90 @@ impl Expansion {
         })?;
         Ok(found)
     }
+
+    pub fn cursor<'s>(
+        &self,
+        part: &Part,
+        query: &'s Query,
+        others: Option<&'s Occurrences>,
+    ) -> Result<ExpansionCursor<'s>, SearchError> {
+        let open = |token: &Token| token.cursor(&part.segment, query, IndexRecordOption::WithFreqs);
+        let (leading, counts) =
+            (self.leading.iter().map(open), vec![[0; WINDOW_DOCS as usize]; part.segment.columns.len()]);
+        Ok(ExpansionCursor { columns: &query.columns, leading: leading.collect::<Result<_, _>>()?, others, counts })
+    }
 }
 
-/// How often an expansion occurs in each searched column of some documents.
+/// Moves forward only.
+pub(super) struct ExpansionCursor<'s> {
+    columns: &'s [SearchedColumn],
+    leading: Vec<TokenCursor>,
+    others: Option<&'s Occurrences>,
+    /// By column position and place in the window; all 0 between calls.
+    counts: Vec<[u32; WINDOW_DOCS as usize]>,
+}
+
+impl ExpansionCursor<'_> {
+    /// Calls `visit(place in the window, column position, occurrences)` for the documents of `among`.
+    pub fn for_each_among(&mut self, window: usize, among: u64, mut visit: impl FnMut(usize, usize, u32)) {
+        let (Self { columns, leading, others, counts }, mut found) = (self, 0u64);
+        let mut add = |place: usize, position: usize, count: u32| {
+            counts[position][place] += count;
+            found |= 1 << place;
+        };
+        leading.iter_mut().for_each(|cursor| cursor.for_each_in(window, &mut add));
+        for (place, counts) in others.iter().flat_map(|others| others.in_window(window)) {
+            columns.iter().zip(counts).for_each(|(column, &count)| add(place, column.position, count));
+        }
+        for place in set_bits(found) {
+            for position in columns.iter().map(|column| column.position) {
+                let count = std::mem::take(&mut counts[position][place]);
+                if among >> place & 1 == 1 {
+                    visit(place, position, count);
+                }
+            }
+        }
+    }
+}
+
+/// How often some tokens occur in each searched column of some documents.
 pub(super) struct Occurrences {
-    /// The documents of each window, and how many come before.
-    windows: Vec<(u64, u32)>,
-    positions: Vec<usize>,
-    /// For each document, one for each of `positions`.
+    /// For each window of the segment, its place in `windows`. The first there is empty.
+    places: Vec<u32>,
+    /// A window's documents, how many come before, and its number.
+    windows: Vec<(u64, u32, u32)>,
+    /// The number of searched columns.
+    width: usize,
+    /// For each document, one for each searched column.
     counts: Vec<u32>,
 }
 
 impl Occurrences {
     #[inline]
     fn locate(&self, doc: u32) -> Option<usize> {
-        let ((mask, before), bit) = (self.windows[(doc / WINDOW_DOCS) as usize], 1 << (doc % WINDOW_DOCS));
-        (mask & bit != 0).then(|| (before + (mask & (bit - 1)).count_ones()) as usize * self.positions.len())
+        let (mask, before, _) = self.windows[self.places[(doc / WINDOW_DOCS) as usize] as usize];
+        let bit = 1 << (doc % WINDOW_DOCS);
+        (mask & bit != 0).then(|| (before + (mask & (bit - 1)).count_ones()) as usize * self.width)
     }
 
-    /// Calls `visit(place in the window, column position, occurrences)` for the documents of `among`.
-    pub fn for_each_among(&self, window: usize, among: u64, mut visit: impl FnMut(usize, usize, u32)) {
-        for place in set_bits(self.windows[window].0 & among) {
-            let counts = &self.counts[self.locate(window as u32 * WINDOW_DOCS + place as u32).unwrap_or(0)..];
-            self.positions.iter().zip(counts).for_each(|(&position, &count)| visit(place, position, count));
-        }
+    /// Each document's place in the window, and its counts.
+    fn in_window(&self, window: usize) -> impl Iterator<Item = (usize, &[u32])> {
+        let (mask, before, _) = self.windows[self.places[window] as usize];
+        set_bits(mask).zip(self.counts[before as usize * self.width..].chunks_exact(self.width))
     }
 
-    /// A bound for each window, like a stored one but by this search's own weights and statistics.
-    pub fn bounds(&self, part: &Part, scorer: &Scorer) -> Vec<u8> {
+    /// For each window, the highest frequency over damping of its documents.
+    pub fn ratios(&self, part: &Part, scorer: &Scorer) -> Vec<f32> {
         let (lengths, columns) = (&part.segment.lengths, &scorer.query.columns);
-        let mut counts = self.counts.chunks_exact(columns.len());
-        let bound = |(window, &(mask, _)): (usize, &(u64, u32))| {
-            let saturation = |(doc, counts): (u32, &[u32])| {
+        let (mut ratios, mut counts) = (vec![0.0f32; self.places.len()], self.counts.chunks_exact(self.width));
+        for &(mask, _, window) in &self.windows {
+            for (doc, counts) in docs_in(window as usize, mask).zip(&mut counts) {
                 let frequency: f64 =
                     columns.iter().zip(counts).map(|(column, &count)| column.weight * f64::from(count)).sum();
-                frequency / (frequency + scorer.damping(|position| lengths.get(doc, position)))
-            };
-            let highest = docs_in(window, mask).zip(&mut counts).map(saturation).reduce(f64::max);
-            highest.map_or(0, |highest| ((highest * BOUND_STEPS) as u8).saturating_add(1))
-        };
-        self.windows.iter().enumerate().map(bound).collect()
+                let ratio = frequency / scorer.damping(|position| lengths.get(doc, position));
+                ratios[window as usize] = ratios[window as usize].max(ratio as f32);
+            }
+        }
+        ratios
     }
 }

@@ -7,6 +7,7 @@ mod filter;
 mod matches;
 mod phrase;
 mod ranked;
+mod rebound;
 mod sorting;
 mod token;
 
@@ -90,7 +91,7 @@ impl PartSearch {
     pub fn postings(&self, query: &Query) -> u64 {
         let postings = |found: &Found| match found {
             Found::Token(token) => u64::from(token.summary.documents),
-            Found::Expansion(expansion) => expansion.postings(),
+            Found::Expansion(expansion) => expansion.postings,
         };
         let unread = if query.tree.holds(&|_| false, false) { self.part.rows().into() } else { 0 };
         unread + self.found.iter().flatten().map(postings).sum::<u64>()
@@ -188,7 +189,10 @@ impl<'s> Scope<'s> {
         let windows = self.part.segment.windows();
         match postings {
             Postings::Token(token) => token.summary.bounds(windows),
-            Postings::Phrase(tokens) => phrase::bounds(tokens, self.query.terms[term].slop, windows).into(),
+            Postings::Phrase(tokens) => {
+                let stored = tokens.iter().map(|token| token.summary.bounds(windows));
+                phrase::bounds(stored, self.query.terms[term].slop, windows).into()
+            }
             Postings::Expansion(expansion) => expansion.documents.iter().map(|&mask| u8::from(mask != 0)).collect(),
         }
     }

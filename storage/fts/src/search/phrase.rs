@@ -10,15 +10,15 @@ use crate::SearchError;
 use crate::query::Term;
 use crate::segment::WINDOW_DOCS;
 
-/// A stored bound for each window. A phrase occurs no more often than any of its tokens, except
+/// A bound for each window. A phrase occurs no more often than any of its tokens, except
 /// that with slop several occurrences can share all but their first.
-pub(super) fn bounds(tokens: &[&Token], slop: u32, windows: usize) -> Vec<u8> {
+pub(super) fn bounds(of_tokens: impl Iterator<Item = impl AsRef<[u8]>>, slop: u32, windows: usize) -> Vec<u8> {
     let mut bounds = vec![u8::MAX; windows];
-    for (place, token) in tokens.iter().enumerate() {
-        let (stored, loose) = (token.summary.bounds(windows), slop > 0 && place > 0);
+    for (place, stored) in of_tokens.enumerate() {
+        let loose = slop > 0 && place > 0;
         let narrow =
             |(bound, &stored): (&mut u8, &u8)| *bound = if loose && stored != 0 { *bound } else { stored.min(*bound) };
-        bounds.iter_mut().zip(&stored[..]).for_each(narrow);
+        bounds.iter_mut().zip(stored.as_ref()).for_each(narrow);
     }
     bounds
 }

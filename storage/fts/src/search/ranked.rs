@@ -11,10 +11,11 @@ use std::borrow::Cow;
 use tantivy::schema::IndexRecordOption;
 
 use super::bounds::{TokenBounds, Widening, WindowBounds};
-use super::expansion::Occurrences;
+use super::expansion::{ExpansionCursor, Occurrences};
 use super::filter::Filter;
 use super::matches::{Matcher, possible_windows};
-use super::phrase::PhraseCursor;
+use super::phrase::{self, PhraseCursor};
+use super::rebound::Growth;
 use super::token::Token;
 use super::{Postings, Resumption, Scope};
 use crate::score::K1;
@@ -42,7 +43,8 @@ pub(super) fn best(
     let Some((weightiest, postings)) = terms.first() else { return Ok(Vec::new()) };
 
     let is_flat = query.is_flat;
-    let (widening, mut top) = (Widening::new(scorer, &part.segment), TopHits::new(query.limit()));
+    let growth = Growth::new(scorer, &part.segment);
+    let (widening, mut top) = (Widening::new(growth.highest()), TopHits::new(query.limit()));
     top.raise_floor(floor);
     let mut ranking = Ranking { scope, scorer, filter: Filter::new(scope)?, resumption, top };
     let suffices = || terms[1..].iter().all(|(term, _)| !query.tree.requires(*term));
@@ -60,14 +62,23 @@ pub(super) fn best(
 
     let expands = terms.iter().any(|(_, postings)| matches!(postings, Postings::Expansion(_)));
     let possible = ranking.filter.narrow((expands || !is_flat).then(|| possible_windows(scope, &query.tree)));
-    let lane = |(term, postings)| {
-        let (bounds, occurrences) = match (&postings, &possible) {
+    let lane = |(term, postings): (usize, _)| {
+        let (mut occurrences, alone) = (None::<Occurrences>, |token: &Token| growth.bounds(Vec::new(), [token]));
+        let own_bounds = match (&postings, &possible) {
             (Postings::Expansion(expansion), Some(possible)) => {
-                let occurrences = expansion.count(part, query, possible)?;
-                let bounds = Cow::Owned(occurrences.bounds(part, scorer));
-                (TokenBounds::new(bounds, ceilings[term], Widening::NONE), Some(occurrences))
+                let ratios = occurrences.insert(expansion.count(part, query, possible)?).ratios(part, scorer);
+                Some(growth.bounds(ratios, &expansion.leading)?)
             }
-            _ => (TokenBounds::new(scope.presence(term, &postings), ceilings[term], widening), None),
+            (&Postings::Token(token), _) if !growth.is_even => Some(alone(token)?),
+            (Postings::Phrase(tokens), _) if !growth.is_even => {
+                let of_tokens = tokens.iter().copied().map(alone).collect::<Result<Vec<_>, _>>()?;
+                Some(phrase::bounds(of_tokens.iter(), query.terms[term].slop, part.segment.windows()))
+            }
+            _ => None,
+        };
+        let bounds = match own_bounds {
+            Some(bounds) => TokenBounds::new(Cow::Owned(bounds), ceilings[term], Widening::NONE),
+            None => TokenBounds::new(scope.presence(term, &postings), ceilings[term], widening),
         };
         Ok(Lane { term, required: query.tree.requires(term), postings, occurrences, bounds })
     };
@@ -142,7 +153,7 @@ struct Lane<'s> {
 enum Cursor<'s> {
     Token(TokenCursor),
     Phrase(PhraseCursor<'s>),
-    Counted(Option<&'s Occurrences>),
+    Expansion(ExpansionCursor<'s>),
 }
 
 /// One term's weighted frequencies in the current window.
@@ -191,7 +202,9 @@ impl<'s> Pass<'s> {
                     Cursor::Token(token.cursor(&part.segment, query, IndexRecordOption::WithFreqs)?)
                 }
                 Postings::Phrase(tokens) => Cursor::Phrase(PhraseCursor::new(scope, lane.term, tokens)?),
-                Postings::Expansion(_) => Cursor::Counted(lane.occurrences.as_ref()),
+                Postings::Expansion(expansion) => {
+                    Cursor::Expansion(expansion.cursor(part, query, lane.occurrences.as_ref())?)
+                }
             };
             Ok((cursor, 0.0))
         };
@@ -262,9 +275,7 @@ impl<'s> Pass<'s> {
                     cursor.for_each_at(doc, |position, count| add(place, position, count));
                 }),
                 Cursor::Phrase(cursor) => cursor.for_each_among(window, candidates | unseen, add),
-                Cursor::Counted(counted) => {
-                    counted.iter().for_each(|counted| counted.for_each_among(window, candidates | unseen, &mut add));
-                }
+                Cursor::Expansion(cursor) => cursor.for_each_among(window, candidates | unseen, add),
             }
             set_bits(found.known & unseen).for_each(|place| partial[place] = 0.0);
             candidates |= found.known & unseen;

@@ -35,8 +35,7 @@ impl Token {
         if let ([only], true) = (&query.columns[..], part.is_whole_segment() && !part.has_dead()) {
             return Ok(self.infos[only.position].as_ref().map_or(0, |info| info.doc_freq));
         }
-        let columns = query.columns.iter().fold(0, |bits, column| bits | 1 << column.position);
-        let key = (text.into(), columns);
+        let key = (text.into(), query.column_bits());
         let earlier = part.earlier_count(&key);
         if let Some((count, [])) = earlier {
             return Ok(count);

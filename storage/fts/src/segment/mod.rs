@@ -7,7 +7,9 @@ mod draft;
 mod keys;
 mod lengths;
 mod merge;
+mod near;
 mod postings;
+mod subsets;
 pub(crate) mod summary;
 mod summary_table;
 mod values;
@@ -23,6 +25,8 @@ pub(crate) use self::lengths::Lengths;
 pub use self::merge::cut_evenly;
 pub(crate) use self::merge::merge;
 pub(crate) use self::postings::{Columns, TermInfos, TokenCursor, WINDOW_DOCS, set_bits};
+pub(crate) use self::subsets::Subset;
+use self::subsets::Subsets;
 use self::summary::Summary;
 use self::summary_table::SummaryTable;
 pub(crate) use self::values::{ValueColumn, Values, stored_form};
@@ -38,6 +42,7 @@ pub struct Segment {
     pub(crate) deleted_keys: KeyList,
     pub(crate) lengths: Lengths,
     pub(crate) values: Values,
+    pub(crate) subsets: Subsets,
     summaries: SummaryTable,
 }
 
@@ -60,6 +65,7 @@ impl Segment {
             lengths: Lengths::open(section(contents.lengths)?, keys.len(), contents.column_tokens.clone())?,
             keys,
             values: Values::open(section(contents.values)?, orders.collect::<Result<_, FileError>>()?)?,
+            subsets: Subsets::default(),
             summaries: SummaryTable { slots: section(contents.summary_slots)?, records: section(contents.summaries)? },
         })
     }

@@ -5,11 +5,14 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+use tantivy::directory::{CompositeFile, FileSlice};
+use tantivy::index::SegmentComponent;
 use tantivy::postings::{BlockSegmentPostings, TermInfo};
 use tantivy::schema::IndexRecordOption;
-use tantivy::{Index, InvertedIndexReader, SegmentReader, TERMINATED};
+use tantivy::{Index, InvertedIndexReader, SegmentReader, TERMINATED, TantivyError};
 
 use super::SegmentDirectory;
+use super::near::Tokens;
 use crate::{FileError, TrackedFtsIndexMeta};
 
 /// Documents are handled in windows of this many, so that a set of them is one `u64`.
@@ -29,13 +32,16 @@ pub(crate) fn set_bits(mut mask: u64) -> impl Iterator<Item = usize> {
 }
 
 /// The inverted index of each column, by position in the index.
-pub(crate) struct Columns(Vec<Arc<InvertedIndexReader>>);
+pub(crate) struct Columns {
+    readers: Vec<Arc<InvertedIndexReader>>,
+    pub tokens: Vec<Tokens>,
+}
 
 impl Deref for Columns {
     type Target = [Arc<InvertedIndexReader>];
 
     fn deref(&self) -> &Self::Target {
-        &self.0
+        &self.readers
     }
 }
 
@@ -49,7 +55,13 @@ impl Columns {
             return Err(FileError::Damaged("an index has more or less than one segment in it"));
         };
         let reader = SegmentReader::open(segment)?;
-        Ok(Self(schema.fields().map(|(field, _)| reader.inverted_index(field)).collect::<Result<_, _>>()?))
+        let dictionaries =
+            CompositeFile::open(&segment.open_read(SegmentComponent::Terms).map_err(TantivyError::from)?)?;
+        let tokens = |field| Tokens::open(dictionaries.open_read(field).unwrap_or_else(FileSlice::empty).read_bytes()?);
+        Ok(Self {
+            readers: schema.fields().map(|(field, _)| reader.inverted_index(field)).collect::<Result<_, _>>()?,
+            tokens: schema.fields().map(|(field, _)| tokens(field)).collect::<Result<_, _>>()?,
+        })
     }
 
     pub fn look_up(&self, token: &[u8]) -> io::Result<TermInfos> {

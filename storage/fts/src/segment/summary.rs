@@ -69,16 +69,25 @@ impl Summary {
 
     /// A bound for each of the segment's windows.
     pub fn bounds(&self, windows: usize) -> Cow<'_, [u8]> {
-        let encoded = &self.bytes[self.bounds_at..];
         if self.dense {
-            return Cow::Borrowed(encoded);
+            return Cow::Borrowed(&self.bytes[self.bounds_at..]);
         }
-        let (mut bounds, mut window) = (vec![0; windows], 0);
+        let mut bounds = vec![0; windows];
+        self.for_each_bound(|window, bound| bounds[window] = bound);
+        Cow::Owned(bounds)
+    }
+
+    /// Calls `visit(window, bound)` for each window that has the token, and for some that lack it.
+    #[inline]
+    pub fn for_each_bound(&self, mut visit: impl FnMut(usize, u8)) {
+        let (encoded, mut window) = (&self.bytes[self.bounds_at..], 0);
+        if self.dense {
+            return encoded.iter().enumerate().for_each(|(window, &bound)| visit(window, bound));
+        }
         for &[distance, bound] in encoded.as_chunks().0 {
             window += usize::from(distance);
-            bounds[window] = bound;
+            visit(window, bound);
         }
-        Cow::Owned(bounds)
     }
 }
 
