@@ -20,6 +20,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let all = protox::compile(public.iter().chain(&internal), ["."])?;
     std::fs::write(out.join("public.pb"), protox::compile(&public, ["."])?.encode_to_vec())?;
     std::fs::write(out.join("all.pb"), all.encode_to_vec())?;
-    tonic_prost_build::configure().bytes(".concord.internal").btree_map(".concord.internal").skip_debug([".concord.v1.CreatedToken"]).compile_fds(all)?;
+    tonic_prost_build::configure()
+        .bytes(".concord.internal")
+        .btree_map(".concord.internal")
+        .skip_debug([".concord.v1.CreatedToken"])
+        .compile_fds(all)?;
     Ok(())
 }

@@ -54,9 +54,9 @@ mod service;
 pub use concord_proto::v1 as api;
 
 pub use analysis::analyze;
-pub use client::typed::{Found, FoundRow, Rows, Scanned};
 pub use client::Client;
 pub use client::ClientOptions;
+pub use client::typed::{Found, FoundRow, Rows, Scanned};
 // For the command line, which reads and prints keys.
 #[doc(hidden)]
 pub use concord_codec::Table;

@@ -7,8 +7,8 @@ mod outcome;
 mod requests;
 mod rows;
 mod schema;
-mod tokens;
 mod short;
+mod tokens;
 
 pub use newer::Newer;
 

@@ -90,7 +90,14 @@ pub struct Peers {
 
 impl Peers {
     pub fn new(cluster_id: u64, node_id: u64, address: String) -> Self {
-        Self { cluster_id, node_id, address, dialer: Dialer::default(), known: RwLock::default(), runtime: tokio::runtime::Handle::current() }
+        Self {
+            cluster_id,
+            node_id,
+            address,
+            dialer: Dialer::default(),
+            known: RwLock::default(),
+            runtime: tokio::runtime::Handle::current(),
+        }
     }
 
     /// Connects with this dialer, and not in clear text.

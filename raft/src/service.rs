@@ -101,7 +101,9 @@ async fn append_all(
             check_entries(&host, &request).ok()?;
             let fetched = stream::iter(payloads(&host, to.group, leader, &request, applied)).buffered(FETCHES_AT_ONCE);
             let fetched: Result<Vec<_>, _> = fetched.boxed().try_collect().await;
-            let guards = fetched.inspect_err(|error| tracing::debug!(group = to.group, %error, "could not fetch a payload")).ok()?;
+            let guards = fetched
+                .inspect_err(|error| tracing::debug!(group = to.group, %error, "could not fetch a payload"))
+                .ok()?;
             Some((Wire::from_wire(request), (requests, guards)))
         }
     });

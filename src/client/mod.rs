@@ -1,11 +1,11 @@
 //! The Rust client, for a cluster over gRPC and for an embedded node alike.
 
-mod options;
 mod backups;
+mod options;
 mod streaming;
 mod target;
-pub(crate) mod typed;
 mod tokens;
+pub(crate) mod typed;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,8 +23,8 @@ use concord_proto::v1::*;
 
 pub use self::options::ClientOptions;
 use self::target::Repeat::{Harmless, OnlyIfNotApplied};
-pub(crate) use self::target::{connect, dial};
 use self::target::{Door, RETRY_TIME, Target};
+pub(crate) use self::target::{connect, dial};
 use crate::deadline::{Deadline, FOREVER};
 use crate::node::Core;
 use crate::service::Service;

@@ -90,7 +90,10 @@ impl Member {
             wake: wake.clone(),
         };
         let memory = core.config.memory_shares();
-        let settings = HostSettings { log_retention_bytes: core.config.log_retention_bytes, log_buffer_bytes: memory.log_buffer_bytes };
+        let settings = HostSettings {
+            log_retention_bytes: core.config.log_retention_bytes,
+            log_buffer_bytes: memory.log_buffer_bytes,
+        };
         Ok(Arc::new(Self {
             cluster_id,
             // A node at the highest level cannot be too old, so it need not wait for a majority to say so.

@@ -3,11 +3,11 @@
 mod admission;
 mod config;
 mod folder;
-mod memory;
-mod watching;
 mod leaving;
 mod lifetime;
+mod memory;
 pub mod recovery;
+mod watching;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -22,10 +22,10 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::DropGuard;
 
 pub use self::config::NodeConfig;
-pub(crate) use self::memory::MemoryShares;
 use self::folder::Folder;
 pub(crate) use self::folder::LOG_FOLDER;
 pub(crate) use self::lifetime::Lifetime;
+pub(crate) use self::memory::MemoryShares;
 use crate::member::Member;
 use crate::metrics::Metrics;
 use crate::security::{NodeTls, listen_addresses};

@@ -140,8 +140,9 @@ impl Member {
             return;
         }
         self.start_in(&lanes.short, replica, |view| {
-            let job =
-                || Job::next_short(view.state(), replica.shard.delta_load(), &self.upkeep.sizes.borrow()).map(Chore::Job);
+            let job = || {
+                Job::next_short(view.state(), replica.shard.delta_load(), &self.upkeep.sizes.borrow()).map(Chore::Job)
+            };
             newer_schemas(view, catalog).map(|command| Chore::Propose(Box::new(command))).or_else(job)
         });
         self.start_in(&lanes.long, replica, |view| {
@@ -278,7 +279,10 @@ impl Member {
             Order::HandOverTo(node) if node == self.id() => Ok(()),
             Order::HandOverTo(node) => {
                 let ready = |membership: &Membership| {
-                    membership.members.iter().any(|member| member.node == node && member.voter && member.up && member.caught_up)
+                    membership
+                        .members
+                        .iter()
+                        .any(|member| member.node == node && member.voter && member.up && member.caught_up)
                 };
                 let membership = replica
                     .group

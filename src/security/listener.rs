@@ -115,7 +115,8 @@ impl Connection {
     }
 
     fn unless_cut_off<T>(&mut self, context: &mut Context<'_>, polled: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
-        if polled.is_pending() && self.cut_off.as_mut().is_some_and(|cut_off| cut_off.as_mut().poll(context).is_ready()) {
+        if polled.is_pending() && self.cut_off.as_mut().is_some_and(|cut_off| cut_off.as_mut().poll(context).is_ready())
+        {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
         polled

@@ -36,10 +36,11 @@ impl Service {
     {
         let in_flight = self.0.metrics.requests.begin(method);
         let result = async {
-        let member = self.0.serving()?;
-        let overloaded = |_| crate::Error::exhausted("the node has too many requests under way; retry later");
-        let _budget = member.request_budget.try_acquire().map_err(overloaded)?;
-        self.0.lifetime.serve(run(member.clone())).await
+            let member = self.0.serving()?;
+            let overloaded = |_| crate::Error::exhausted("the node has too many requests under way; retry later");
+            let _budget = member.request_budget.try_acquire().map_err(overloaded)?;
+            // Boxed, or each layer around it would hold a copy of a large future.
+            self.0.lifetime.serve(Box::pin(run(member.clone()))).await
         }
         .await;
         in_flight.end(result)

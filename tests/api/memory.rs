@@ -14,7 +14,7 @@ async fn create_padded_table(client: &Client) {
 
 async fn check_sevenths(client: &Client, table: &str, rows: i64) {
     for seventh in 0..7 {
-        let request = SearchRequest::new(table, "words", &format!("kind{seventh}")).with_count();
+        let request = SearchRequest::new(table, "words", format!("kind{seventh}")).with_count();
         let found = client.search(request).await.unwrap();
         let expected: Vec<i64> = (0..rows).filter(|id| id % 7 == seventh).collect();
         assert_eq!((found.total, &keys(&found)[..]), (Some(expected.len() as u64), &expected[..10]));

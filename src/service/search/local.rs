@@ -2,8 +2,8 @@
 //! another thread would cost more than they do, so only heavy ones leave the calling task.
 
 use std::mem::take;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use concord_codec::KeyRange;

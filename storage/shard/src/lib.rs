@@ -25,8 +25,8 @@ mod survey;
 mod usage;
 mod view;
 
-pub use backup::{CHUNK_BYTES_MAX, Chunk, PinnedPiece, RECORD_CHUNK_FORMAT, unpack_records};
 pub use apply::Refounding;
+pub use backup::{CHUNK_BYTES_MAX, Chunk, PinnedPiece, RECORD_CHUNK_FORMAT, unpack_records};
 pub use delta::DeltaLoad;
 pub use error::{Fault, ReadError};
 pub use files::{FileHold, FileStore, IncomingFile};

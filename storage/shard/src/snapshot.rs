@@ -107,7 +107,8 @@ pub struct SnapshotImport {
 impl SnapshotImport {
     /// Starts from a snapshot's first chunk, if its metadata is valid and its keys are free on this node.
     pub fn new(store: Arc<Store>, shard: Arc<Shard>, first_chunk: Bytes) -> Result<Self, Fault> {
-        let header = decode_chunk(first_chunk)?.header.filter(|header| header.format == SNAPSHOT_FORMAT).ok_or(DAMAGED)?;
+        let header =
+            decode_chunk(first_chunk)?.header.filter(|header| header.format == SNAPSHOT_FORMAT).ok_or(DAMAGED)?;
         header.meta.iter().try_for_each(crate::newer::check_meta)?;
         let state = ShardState::decode(header.meta.clone().ok_or(DAMAGED)?).map_err(Fault::Metadata)?;
         if state.descriptor.id != shard.id {

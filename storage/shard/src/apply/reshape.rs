@@ -224,7 +224,13 @@ impl Store {
         Ok(())
     }
 
-    pub(super) fn put_whole(&self, batch: &mut WriteBatch, state: &ShardState, progress: &ShardProgress, delta: &[DeltaBatch]) {
+    pub(super) fn put_whole(
+        &self,
+        batch: &mut WriteBatch,
+        state: &ShardState,
+        progress: &ShardProgress,
+        delta: &[DeltaBatch],
+    ) {
         let id = state.descriptor.id;
         batch.put(Record::Meta.key(id), state.encode().encode_to_vec());
         batch.put(Record::Progress.key(id), progress.encode_to_vec());
