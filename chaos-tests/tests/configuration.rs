@@ -58,6 +58,12 @@ fn flags_override_the_environment_and_that_overrides_the_file() {
 }
 
 #[test]
+fn an_empty_variable_is_not_set() {
+    let empty = ["CONCORD_CONFIG", "CONCORD_CA", "CONCORD_TOKEN_FILE"].map(|name| (name, ""));
+    assert!(print(&with_file("zone = 'file'"), &empty, &[]).unwrap().contains("# zone is not set"));
+}
+
+#[test]
 fn a_mistake_is_reported_with_its_place() {
     for (line, expected) in [
         ("memroy = '1GiB'", "unknown setting \"memroy\""),

@@ -111,6 +111,18 @@ async fn a_rolling_restart_under_load_fails_no_call() {
 }
 
 #[tokio::test]
+async fn a_token_file_is_read_however_an_editor_saves_it() {
+    let mut cluster = secure_cluster(1);
+    let token = found(&mut cluster).await.create_token("site", Role::Read).await.unwrap();
+    let list_with = |content: String| {
+        fs::write(cluster.folder().join("site.token"), content).unwrap();
+        cluster.run(&["table", "list", "--ca", "certs/ca.pem", "--token-file", "site.token"])
+    };
+    assert!(list_with(format!("\u{feff}{token}\r\n")).unwrap().contains(TABLE));
+    assert!(list_with("\n".to_owned()).unwrap_err().to_string().contains("is empty"));
+}
+
+#[tokio::test]
 async fn making_and_revoking_a_token_holds_on_every_node_at_once() {
     let mut cluster = secure_cluster(3);
     let root = found(&mut cluster).await;

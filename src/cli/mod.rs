@@ -6,6 +6,7 @@ mod certs;
 mod cluster;
 mod completions;
 mod demo;
+mod environment;
 mod files;
 mod hits;
 mod import;

@@ -9,6 +9,7 @@ use concord::{Node, NodeConfig};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
+use super::environment::path_or_variable;
 use super::node_settings::{LogFormat, Settings};
 use super::node_sources::Sources;
 use super::output::size;
@@ -22,8 +23,8 @@ const SOURCES_HELP: &str = "A setting such as --flush-size can also be given as 
 #[derive(clap::Args)]
 #[command(after_help = SOURCES_HELP)]
 pub struct Arguments {
-    /// A TOML file of settings
-    #[arg(long, env = "CONCORD_CONFIG", value_name = "FILE")]
+    /// A TOML file of settings [env: CONCORD_CONFIG]
+    #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Check the settings, print them with their origins, and exit
     #[arg(long)]
@@ -33,7 +34,8 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let sources = arguments.flags.over_environment_and(arguments.config.as_deref())?;
+    let file = path_or_variable(arguments.config, "CONCORD_CONFIG");
+    let sources = arguments.flags.over_environment_and(file.as_deref())?;
     let settings = sources.settings()?;
     let config = settings.node_config();
     if arguments.print_config {

@@ -4,19 +4,15 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, absolute};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, CommandFactory, FromArgMatches, Parser, ValueHint};
-use encoding_rs_io::DecodeReaderBytes;
 use toml::{Spanned, Value};
 
+use super::environment::{read_text, variable};
 use super::node_settings::Settings;
-
-const FILE_BYTES_MAX: u64 = 1 << 20;
 
 /// The value of one setting, not yet parsed.
 struct Given {
@@ -143,18 +139,10 @@ fn bad_value(given: &Given, command: &Command, error: &clap::Error) -> anyhow::E
     anyhow!("{}: {} cannot be {:?}: {reason}", given.origin, given.name, given.text)
 }
 
-/// An empty variable counts as one that is not set.
 fn read_variable(setting: &Arg) -> Option<Given> {
-    let variable = format!("CONCORD_{}", name(setting).to_ascii_uppercase().replace('-', "_"));
-    let text = std::env::var_os(&variable).filter(|text| !text.is_empty())?;
-    Some(Given::new(setting, text, variable))
-}
-
-fn read_text(path: &Path) -> Result<String> {
-    let mut text = String::new();
-    DecodeReaderBytes::new(File::open(path)?).take(FILE_BYTES_MAX + 1).read_to_string(&mut text)?;
-    ensure!(text.len() as u64 <= FILE_BYTES_MAX, "it is larger than {FILE_BYTES_MAX} bytes");
-    Ok(text)
+    let origin = format!("CONCORD_{}", name(setting).to_ascii_uppercase().replace('-', "_"));
+    let text = variable(&origin)?;
+    Some(Given::new(setting, text, origin))
 }
 
 fn read_file(path: &Path, command: &Command) -> Result<Vec<Given>> {

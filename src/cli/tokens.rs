@@ -1,12 +1,13 @@
 //! `concord token`, and the CA and token that every client command shows.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use concord::api::{Role, TokenInfo};
 use concord::{Client, ClientOptions};
 use serde_json::json;
 
+use super::environment::{path_or_variable, read_text, variable};
 use super::output::{Output, table};
 
 /// A token is never a flag, as other users can see a command's arguments.
@@ -14,24 +15,30 @@ const TOKEN_VARIABLE: &str = "CONCORD_TOKEN";
 
 #[derive(clap::Args)]
 pub struct Credentials {
-    /// Use TLS, and trust the CA in this file
-    #[arg(long, global = true, env = "CONCORD_CA", value_name = "FILE")]
+    /// Use TLS, and trust the CA in this file [env: CONCORD_CA]
+    #[arg(long, global = true, value_name = "FILE")]
     ca: Option<PathBuf>,
-    /// Show the token in this file, in place of the one in CONCORD_TOKEN
-    #[arg(long, global = true, env = "CONCORD_TOKEN_FILE", value_name = "FILE", hide_env_values = true)]
+    /// Use the token in this file, in place of the one in CONCORD_TOKEN [env: CONCORD_TOKEN_FILE]
+    #[arg(long, global = true, value_name = "FILE")]
     token_file: Option<PathBuf>,
+}
+
+/// The errors leave out the path, which may be a token by mistake.
+fn read_token(path: &Path) -> Result<String> {
+    let file = "the file that --token-file or CONCORD_TOKEN_FILE names";
+    let token = read_text(path).with_context(|| format!("cannot read {file}"))?;
+    ensure!(!token.trim().is_empty(), "{file} is empty; an admin makes a token with `concord token create`");
+    Ok(token)
 }
 
 impl Credentials {
     pub fn connect(self, addresses: &str) -> Result<Client> {
-        // The error leaves out the path, which may be a token by mistake.
-        let unreadable = "cannot read the file that --token-file or CONCORD_TOKEN_FILE names";
-        let token = match self.token_file {
-            Some(path) => Some(std::fs::read_to_string(path).context(unreadable)?),
-            None => std::env::var(TOKEN_VARIABLE).ok().filter(|token| !token.is_empty()),
+        let token = match path_or_variable(self.token_file, "CONCORD_TOKEN_FILE") {
+            Some(path) => Some(read_token(&path)?),
+            None => variable(TOKEN_VARIABLE).map(|token| token.to_string_lossy().into_owned()),
         };
         let mut options = ClientOptions::default();
-        if let Some(ca) = self.ca {
+        if let Some(ca) = path_or_variable(self.ca, "CONCORD_CA") {
             options = options.ca(ca);
         }
         if let Some(token) = token {
