@@ -56,7 +56,18 @@ pub(super) async fn answer(service: Service, route: &'static Route, request: Req
 async fn parameters_of(head: &mut Parts) -> Result<Vec<(String, String)>, Failure> {
     let path = RawPathParams::from_request_parts(head, &()).await.map_err(Failure::invalid)?;
     let Query(query) = Query::<Vec<(String, String)>>::try_from_uri(&head.uri).map_err(Failure::invalid)?;
+    check_utf8(head.uri.query().unwrap_or_default(), &query)?;
     Ok(path.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).chain(query).collect())
+}
+
+/// The decoder puts U+FFFD in place of bytes that are not UTF-8, which would name other words or rows.
+fn check_utf8(query: &str, decoded: &[(String, String)]) -> Result<(), Failure> {
+    let count = |text: &str| text.matches(char::REPLACEMENT_CHARACTER).count();
+    let found: usize = decoded.iter().map(|(name, value)| count(name) + count(value)).sum();
+    if found > 0 && found > count(query) + query.to_ascii_uppercase().matches("%EF%BF%BD").count() {
+        return Err(Failure::invalid("a query parameter is not UTF-8; encode `é` as %C3%A9, and `%` as %25"));
+    }
+    Ok(())
 }
 
 fn take_timeout(parameters: &mut Vec<(String, String)>) -> Result<Duration, Failure> {

@@ -80,14 +80,6 @@ impl IntoResponse for Failure {
     }
 }
 
-// For requests that are refused before they reach a route.
-#[doc(hidden)]
-impl IntoResponse for Error {
-    fn into_response(self) -> Response {
-        Failure::from(self).into_response()
-    }
-}
-
 pub(super) fn typed(content_type: &'static str, body: impl Into<Body>) -> Response {
     let mut response: Response = Response::new(body.into());
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));

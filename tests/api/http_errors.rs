@@ -62,6 +62,10 @@ async fn a_bad_request_is_told_what_is_wrong_and_changes_nothing() {
     for (path, words) in [("rows/seven", "seven"), ("rows/%FF", "UTF-8"), ("rows?limt=1", "limt")] {
         http.call(&format!("GET {NOTES}/{path}"), Json::Null).fails(400, "invalid", words);
     }
+    for text in ["caf%E9", "%EF%BF%BD%E9"] {
+        http.call(&format!("GET {NOTES}/{search}?q={text}"), Json::Null).fails(400, "invalid", "not UTF-8");
+    }
+    assert_eq!(http.get(&format!("{NOTES}/{search}?q=caf%C3%A9+%ef%bf%bd"))["hits"], json!([]));
     for content_type in [None, Some("text/plain"), Some("application/x-www-form-urlencoded")] {
         http.send("POST", &format!("{NOTES}/rows"), content_type, r#"{"id":1}"#).fails(415, "invalid", "--json");
     }

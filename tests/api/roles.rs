@@ -131,6 +131,39 @@ async fn every_http_route_needs_its_role() {
 }
 
 #[tokio::test]
+async fn a_refusal_says_why_without_the_token_and_is_counted() {
+    let secure = Secure::start().await;
+    let counts = || {
+        let page = secure.node.metrics();
+        ["unauthenticated", "forbidden"].map(|reason| {
+            let series = format!("concord_access_refusals_total{{reason=\"{reason}\"}} ");
+            page.lines().find_map(|line| line.strip_prefix(series.as_str())).unwrap().parse::<u64>().unwrap()
+        })
+    };
+    assert_eq!(counts(), [0, 0]);
+    let reader = format!("Bearer {}", secure.node.create_token("site", Role::Read).await.unwrap());
+    let wrong = format!("Bearer concord_{}", "0".repeat(64));
+    for (shown, status, kind, words) in [
+        (None, 401, "unauthenticated", "authorization: Bearer TOKEN"),
+        (Some(wrong.as_str()), 401, "unauthenticated", "concord token create"),
+        (Some(reader.as_str()), 403, "forbidden", "the role admin, and this one has read"),
+    ] {
+        let headers: Vec<(&str, &str)> = shown.into_iter().map(|value| ("authorization", value)).collect();
+        let reply = secure.https("DELETE /v1/tables/notes", &headers).await;
+        let body: serde_json::Value = serde_json::from_str(&reply.body).unwrap();
+        assert_eq!((reply.status, body["error"]["kind"].as_str()), (status, Some(kind)));
+        assert!(body["error"]["message"].as_str().unwrap().contains(words), "{body}");
+        assert!(!reply.body.contains("concord_"), "{body}");
+        assert_eq!(reply.head.contains("www-authenticate: bearer"), status == 401);
+    }
+    let as_reader = [("authorization", reader.as_str())];
+    assert_eq!(secure.https("GET /v1/tables/notes", &as_reader).await.status, 200);
+    assert_eq!(counts(), [2, 1]);
+    grpc(&secure.channel(None), "/concord.v1.Rows/Write", &as_reader).await.unwrap();
+    assert_eq!(counts(), [2, 2]);
+}
+
+#[tokio::test]
 async fn only_a_certificate_of_the_cluster_reaches_the_internal_rpcs() {
     let secure = Secure::start().await;
     let (client, node) = (secure.channel(None), secure.channel(Some(&secure.certs.join(HOST))));
