@@ -6,9 +6,8 @@ use anyhow::{Context, Result};
 use concord::api::Mutation;
 use concord_chaos::{Cluster, eventually};
 
+use crate::Bench;
 use crate::cluster::TABLE;
-use crate::report::{Report, Target};
-use crate::workload::Workload;
 
 const KILLS: usize = 5;
 const BATCH_ROWS: usize = 200;
@@ -22,8 +21,8 @@ enum Loss {
 }
 
 /// The longest time from a loss to the next acknowledged write, over several losses in the middle of writing.
-pub async fn measure(cluster: &mut Cluster, workload: &Workload, report: &mut Report) -> Result<()> {
-    eprintln!("killing nodes");
+pub async fn measure(cluster: &mut Cluster, bench: &Bench<'_>) -> Result<()> {
+    let Bench { workload, report, .. } = bench;
     let (client, mut batch) = (cluster.client()?, Vec::new());
     for &id in workload.ids.iter().take(BATCH_ROWS) {
         // Rows are written back as they are, so that the oracle's answers still hold.
@@ -60,12 +59,12 @@ pub async fn measure(cluster: &mut Cluster, workload: &Workload, report: &mut Re
                 _ => cluster.nodes[leader].start()?,
             }
         }
-        report.absolute(&format!("{work}, worst of {KILLS}"), longest.as_secs_f64(), "s", Target::AtMost(3.0));
+        report.at_most(&format!("{work}, worst of {KILLS}"), longest.as_secs_f64(), " s", 3.0);
     }
     cluster.settle().await?;
     client.compact(TABLE).await?;
     // Every replica has the one new file, and no other, once it has been checked.
     let found = client.verify_cluster().await?;
-    anyhow::ensure!(found.problems.is_empty() && found.rows == workload.rows, "after the kills: {found:?}");
+    anyhow::ensure!(found.problems.is_empty() && found.rows == workload.ids.len() as u64, "after the kills: {found:?}");
     Ok(())
 }

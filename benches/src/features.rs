@@ -7,7 +7,7 @@ use concord_oracle::{Need, Oracle, Question, Wish};
 use serde_json::{Value as Json, json};
 
 use crate::cluster::request;
-use crate::workload::HITS;
+use crate::queries::HITS;
 
 /// A streamed search with more matches is left out, as it would take most of the run.
 const STREAMED_ROWS_MAX: usize = 50_000;
@@ -34,7 +34,8 @@ pub struct Trial {
     pub titles: Vec<(String, u64)>,
 }
 
-pub struct Corpus<'c> {
+/// What the right answers are worked out from.
+pub struct Known<'c> {
     pub oracle: &'c Oracle<i64>,
     pub titles: &'c HashMap<i64, String>,
     /// Ascending.
@@ -64,7 +65,7 @@ fn trial(feature: &'static str, request: SearchRequest, queries: &[Json], more: 
     Trial { feature, reading: Reading::FirstPage, request, bodies, hits, count: all.len() as u64, titles: Vec::new() }
 }
 
-impl Corpus<'_> {
+impl Known<'_> {
     /// `text` has several words.
     pub fn trials(&self, text: &str) -> Vec<Trial> {
         let any = self.oracle.search(&Question::words(text, false, &[0, 1]));

@@ -1,15 +1,17 @@
 //! How well hits are ranked, as nDCG@10 on a collection with judgments.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use concord::api::SearchRequest;
 use concord::{Client, NewTable, Source};
 use serde::Deserialize;
 
-use crate::report::Report;
-use crate::workload::HITS;
+use crate::Bench;
+use crate::options::Options;
+use crate::queries::HITS;
+use crate::report::{CONCORD, Work};
 
 /// Both systems rank with each of these weights of the title.
 pub const TITLE_WEIGHTS: [u32; 4] = [1, 2, 3, 5];
@@ -40,7 +42,8 @@ fn gain(grades: impl Iterator<Item = f64>) -> f64 {
 
 impl Judged {
     /// Reads `STEM.jsonl`, `STEM.queries.jsonl` and `STEM.qrels.tsv`, if the first is there.
-    pub fn read(stem: &Path) -> Result<Option<Self>> {
+    pub fn read(options: &Options) -> Result<Option<Self>> {
+        let stem = options.judged.clone().unwrap_or(options.corpus.with_file_name("cranfield"));
         let rows = stem.with_extension("jsonl");
         if !rows.exists() {
             return Ok(None);
@@ -72,41 +75,44 @@ impl Judged {
         let all: Vec<f64> = self.topics.iter().zip(found).filter_map(of_topic).collect();
         all.iter().sum::<f64>() / all.len() as f64
     }
+}
 
-    pub async fn measure(&self, client: &Client) -> Result<Vec<Ranking>> {
-        let new = NewTable { parser: "english".to_owned(), ..NewTable::default() };
-        let (_, sources) = client.create_table_for("judged", vec![Source::file(&self.rows)?], new).await?;
-        client.load("judged", sources, |_| {}).await?;
-        let mut rankings = Vec::new();
-        for title_weight in TITLE_WEIGHTS {
-            let mut found = Vec::new();
-            for text in self.queries() {
-                let request = SearchRequest::new("judged", "content", text).with_column("title", title_weight.into());
-                let hits = client.search(request.with_column("body", 1.0)).await?.hits;
-                found.push(hits.iter().filter_map(|hit| hit.key.as_ref()?.values.first()?.as_int()).collect());
-            }
-            rankings.push(Ranking { form: "BM25F", title_weight, ndcg: self.ndcg(&found) });
+pub async fn measure(client: &Client, bench: &Bench<'_>) -> Result<()> {
+    let Some(judged) = Judged::read(bench.options)? else {
+        bench.report.cost("nDCG@10 with `english`", "skipped: no judgments".to_owned());
+        return Ok(());
+    };
+    let new = NewTable { parser: "english".to_owned(), ..NewTable::default() };
+    let (_, sources) = client.create_table_for("judged", vec![Source::file(&judged.rows)?], new).await?;
+    client.load("judged", sources, |_| {}).await?;
+    let mut rankings = Vec::new();
+    for title_weight in TITLE_WEIGHTS {
+        let mut found = Vec::new();
+        for text in judged.queries() {
+            let request = SearchRequest::new("judged", "content", text).with_column("title", title_weight.into());
+            let hits = client.search(request.with_column("body", 1.0)).await?.hits;
+            found.push(hits.iter().filter_map(|hit| hit.key.as_ref()?.values.first()?.as_int()).collect());
         }
-        client.drop_table("judged").await?;
-        Ok(rankings)
+        rankings.push(Ranking { form: "BM25F", title_weight, ndcg: judged.ndcg(&found) });
     }
+    record(bench, CONCORD, &rankings);
+    Ok(client.drop_table("judged").await?)
 }
 
 /// `combined_fields` is OpenSearch's BM25F, so that row compares the analyzers alone. `most_fields`
 /// adds a score for each column, which favours titles as a weight does.
-pub fn compare(own: &[Ranking], peer: &[Ranking], report: &mut Report) {
-    let mut row = |work: &str, has_target: bool, wanted: fn(&Ranking) -> bool| {
-        let best = |all: &[Ranking]| {
-            let best = all.iter().filter(|ranking| wanted(ranking)).max_by(|a, b| a.ndcg.total_cmp(&b.ndcg))?;
-            Some((format!("{}, title^{}", best.form, best.title_weight), best.ndcg))
-        };
-        if let Some((own, peer)) = best(own).zip(best(peer)) {
-            report.quality(&format!("nDCG@10 with `english`, {work}"), own, peer, has_target);
+pub fn record(bench: &Bench<'_>, who: &str, rankings: &[Ranking]) {
+    let row = |name: &str, target: Option<f64>, wanted: fn(&Ranking) -> bool| {
+        let best = rankings.iter().filter(|ranking| wanted(ranking)).max_by(|a, b| a.ndcg.total_cmp(&b.ndcg));
+        if let Some(Ranking { form, title_weight, ndcg }) = best {
+            let (work, shown) =
+                (format!("nDCG@10 with `english`, {name}"), format!("{who}, {form}, title^{title_weight}: {ndcg:.4}"));
+            bench.report.record_as(who == CONCORD, Work(&work, target), shown, ndcg.recip());
         }
     };
-    row("the same formula, no weights", true, |ranking| {
+    row("the same formula, no weights", Some(1.0), |ranking| {
         ranking.title_weight == 1 && matches!(ranking.form, "BM25F" | "combined_fields")
     });
-    row("any form, no weights", false, |ranking| ranking.title_weight == 1);
-    row("each at its best", true, |_| true);
+    row("any form, no weights", None, |ranking| ranking.title_weight == 1);
+    row("each at its best", Some(1.0), |_| true);
 }

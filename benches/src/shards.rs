@@ -1,6 +1,5 @@
 //! What shards cost: a split under writes, a search over many, and many idle ones.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -8,11 +7,13 @@ use concord::Client;
 use concord::api::{ClusterSettings, Row};
 use concord_chaos::Cluster;
 
-use crate::cluster::{Loaded, TABLE, create_table, request};
-use crate::report::{Report, Target, mebibytes, show};
-use crate::workload::{Kind, Workload, median};
+use crate::Bench;
+use crate::cluster::{self, Clients, TABLE, request};
+use crate::network::{self, NODES, SHARDS};
+use crate::options::Part;
+use crate::queries::Kind;
+use crate::report::{mean, mebibytes, median, show};
 
-const SHARDS: usize = 16;
 const IDLE_SHARDS: i64 = 500;
 const SPLITS_TIMED: usize = 50;
 const IDLE_TIME: Duration = Duration::from_secs(10);
@@ -44,41 +45,48 @@ async fn split_under_writes(client: &Client, key: i64, sides: [i64; 2]) -> Resul
     Ok(left.max(right))
 }
 
-pub async fn measure_loaded(loaded: &mut Loaded, workload: &Workload, report: &mut Report) -> Result<()> {
-    eprintln!("splitting into {SHARDS} shards");
-    loaded.cluster.nodes.iter_mut().try_for_each(|node| node.start())?;
-    loaded.cluster.settle().await?;
-    let (client, ids) = (loaded.cluster.client()?, &workload.ids);
-    let whole = loaded.search_latencies(workload).await?;
-
-    let held = split_under_writes(&client, ids[ids.len() / 2], [ids[0], ids[ids.len() - 1]]).await?;
-    report.absolute(
-        "longest write during a split of the whole table",
-        held.as_secs_f64() * 1e3,
-        "ms",
-        Target::AtMost(100.0),
-    );
-    for piece in 1..SHARDS {
-        client.split_shard(TABLE, ids[piece * ids.len() / SHARDS]).await?;
-    }
-    client.compact(TABLE).await?;
-    loaded.cluster.settle().await?;
-    for ((kind, whole), split) in Kind::ALL.into_iter().zip(whole).zip(loaded.search_latencies(workload).await?) {
-        let work = format!("network, {SHARDS} shards over 1, {kind} ({} and {})", show(split), show(whole));
-        report.absolute(&work, split.as_secs_f64() / whole.as_secs_f64(), "×", Target::AtMost(2.0));
-    }
-    loaded.cluster.nodes.iter_mut().for_each(|node| node.kill());
+/// Otherwise small shards would be merged again, if this took long.
+async fn keep_shards(client: &Client) -> Result<()> {
+    client.configure_cluster(ClusterSettings { settle_seconds: Some(24 * 3600), ..ClusterSettings::default() }).await?;
     Ok(())
 }
 
-pub async fn measure_idle(binary: &Path, report: &mut Report) -> Result<()> {
-    eprintln!("making {IDLE_SHARDS} idle shards");
-    let mut cluster = Cluster::start(binary, 3, &[]).await?;
+/// The mean time of each kind of search, if the part was asked for.
+async fn latencies(cluster: &Cluster, bench: &Bench<'_>) -> Result<Vec<(Kind, Duration)>> {
+    if !bench.has(Part::Shards) {
+        return Ok(Vec::new());
+    }
+    let all = network::latencies(&Clients::of(cluster)?, bench).await?;
+    let of_kind = |kind: Kind| (kind, mean(all.iter().filter(|(query, _)| query.kind == kind).map(|(_, time)| *time)));
+    Ok(Kind::TOP_TEN.map(of_kind).to_vec())
+}
+
+/// Leaves the table in [`SHARDS`] compacted shards.
+pub async fn split(cluster: &mut Cluster, bench: &Bench<'_>) -> Result<()> {
+    let Bench { workload, report, .. } = bench;
+    let (client, rows, id_at) = (cluster.client()?, workload.ids.len(), |rank| workload.corpus.id_at(rank));
+    keep_shards(&client).await?;
+    let whole = latencies(cluster, bench).await?;
+
+    let held = split_under_writes(&client, id_at(rows / 2), [id_at(0), id_at(rows - 1)]).await?;
+    report.at_most("longest write during a split of the whole table", held.as_secs_f64() * 1e3, " ms", 100.0);
+    for piece in 1..SHARDS {
+        client.split_shard(TABLE, id_at(piece * rows / SHARDS)).await?;
+    }
+    cluster::tidy(cluster).await?;
+    cluster.settle().await?;
+    for ((kind, whole), (_, split)) in whole.into_iter().zip(latencies(cluster, bench).await?) {
+        let work = format!("network, {SHARDS} shards over 1, {kind} ({} and {})", show(split), show(whole));
+        report.at_most(&work, split.as_secs_f64() / whole.as_secs_f64(), "×", 2.0);
+    }
+    Ok(())
+}
+
+pub async fn measure_idle(bench: &Bench<'_>) -> Result<()> {
+    let (mut cluster, report) = (cluster::start(bench, NODES).await?, &bench.report);
     let client = cluster.client()?;
-    // Otherwise they would be merged again, if this took long.
-    client.configure_cluster(ClusterSettings { settle_seconds: Some(24 * 3600), ..ClusterSettings::default() }).await?;
-    create_table(&client).await?;
-    let memory = |cluster: &Cluster| cluster.nodes[0].anonymous_bytes().map(mebibytes);
+    keep_shards(&client).await?;
+    let memory = |cluster: &Cluster| cluster.nodes[0].usage()?.anonymous_bytes().map(mebibytes);
     let (memory_before, mut splits) = (memory(&cluster)?, Vec::new());
     for id in 1..IDLE_SHARDS {
         client.put(TABLE, Row::new().with("id", id).with("body", "kettle")).await?;
@@ -97,13 +105,14 @@ pub async fn measure_idle(binary: &Path, report: &mut Report) -> Result<()> {
     // Leaders are still being spread for a while.
     tokio::time::sleep(IDLE_TIME).await;
 
-    let used = |cluster: &Cluster| cluster.nodes.iter().map(|node| node.processor_time()).collect::<Result<Vec<_>>>();
+    let used =
+        |cluster: &Cluster| cluster.nodes.iter().map(|node| node.usage()?.processor_time()).collect::<Result<Vec<_>>>();
     let (before, started) = (used(&cluster)?, Instant::now());
     tokio::time::sleep(IDLE_TIME).await;
     let busiest =
         used(&cluster)?.into_iter().zip(before).map(|(after, before)| after - before).max().unwrap_or_default();
     let share = 100.0 * busiest.as_secs_f64() / started.elapsed().as_secs_f64();
-    report.absolute(&format!("{IDLE_SHARDS} idle shards, busiest node"), share, "% of a core", Target::AtMost(10.0));
+    report.at_most(&format!("{IDLE_SHARDS} idle shards, busiest node"), share, "% of a core", 10.0);
     let work = format!("anonymous memory of a node, with 1 and {IDLE_SHARDS} idle shards");
     report.cost(&work, format!("{memory_before:.0} MiB, {:.0} MiB", memory(&cluster)?));
 
@@ -113,6 +122,6 @@ pub async fn measure_idle(binary: &Path, report: &mut Report) -> Result<()> {
     let found = client.search(request("kettle").with_count()).await?;
     anyhow::ensure!(found.total == Some(IDLE_SHARDS as u64 - 1), "the search found {:?} rows", found.total);
     let work = format!("{IDLE_SHARDS} shards, restart of all nodes until a search of all");
-    report.absolute(&work, started.elapsed().as_secs_f64(), "s", Target::AtMost(10.0));
+    report.at_most(&work, started.elapsed().as_secs_f64(), " s", 10.0);
     Ok(())
 }

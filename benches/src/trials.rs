@@ -7,9 +7,11 @@ use concord::Client;
 use concord::api::{DeleteWhereRequest, Filter, Hit, Mutation, Operator, Row, SearchResponse};
 use futures::TryStreamExt;
 
-use crate::cluster::TABLE;
+use crate::Bench;
+use crate::cluster::{Clients, TABLE};
 use crate::features::{Reading, Trial};
-use crate::workload::{Workload, median};
+use crate::network::NODES;
+use crate::report::{CONCORD, Figure, Work, median};
 
 pub const ROUNDS: usize = 5;
 pub const UPDATE: &str = "update of one column";
@@ -43,11 +45,14 @@ async fn run(client: &Client, trial: &Trial) -> Result<Duration> {
     Ok(time)
 }
 
-/// The mean time of each feature. The table is left with the rows that it had.
-pub async fn measure(clients: &[Client], workload: &Workload) -> Result<Vec<(&'static str, Duration)>> {
-    eprintln!("timing Concord's features");
-    let mut times = Vec::new();
-    for trials in workload.features() {
+pub fn record(bench: &Bench<'_>, who: &str, feature: &str, time: Duration) {
+    bench.report.record(who, Work(&format!("feature: {feature}"), Some(1.0)), Figure::Time(time));
+}
+
+/// The table is left with the rows that it had.
+pub async fn measure(clients: &Clients, bench: &Bench<'_>) -> Result<()> {
+    let (clients, corpus) = (&clients.0[..NODES], &bench.workload.corpus);
+    for trials in corpus.features() {
         let mut rounds = Vec::new();
         for round in 0..ROUNDS {
             let mut total = Duration::ZERO;
@@ -56,11 +61,11 @@ pub async fn measure(clients: &[Client], workload: &Workload) -> Result<Vec<(&'s
             }
             rounds.push(total / trials.len() as u32);
         }
-        times.push((trials[0].feature, median(rounds)));
+        record(bench, CONCORD, trials[0].feature, median(rounds));
     }
 
     let (mut updating, mut deleting) = (Duration::ZERO, Duration::ZERO);
-    for (article, client) in workload.articles.iter().zip(clients.iter().cycle()) {
+    for (article, client) in corpus.articles.iter().zip(clients.iter().cycle()) {
         let filter = Some(Filter::compare("title", Operator::Equal, &article.title[..]));
         let mut rows = Vec::new();
         for &id in &article.ids {
@@ -77,9 +82,8 @@ pub async fn measure(clients: &[Client], workload: &Workload) -> Result<Vec<(&'s
         client.write(TABLE, rows).await?;
     }
     clients[0].compact(TABLE).await?;
-    times.extend(
-        [(UPDATE, updating), (DELETE, deleting)]
-            .map(|(feature, time)| (feature, time / workload.articles.len() as u32)),
-    );
-    Ok(times)
+    for (feature, time) in [(UPDATE, updating), (DELETE, deleting)] {
+        record(bench, CONCORD, feature, time / corpus.articles.len().max(1) as u32);
+    }
+    Ok(())
 }

@@ -1,78 +1,24 @@
-//! The corpus, the queries, and the oracle's answer to each.
+//! A data set: its rows, its queries and their right answers.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fmt;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::rc::Rc;
 
-use anyhow::{Context, Result, ensure};
-use concord::api::MatchMode;
-use concord_fts::Parser;
-use concord_oracle::{Oracle, Question};
-use serde::Deserialize;
-use tempfile::TempDir;
+use anyhow::{Result, ensure};
+use concord_oracle::Oracle;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
+use tempfile::NamedTempFile;
 
-use crate::features::{Corpus, Trial};
+use crate::answers::{self, Run, on_all_cores};
+use crate::documents::{self, Document};
+use crate::features::{Known, Trial};
+use crate::options::{Options, Part, Set};
+use crate::queries::{Kind, Origin, Queries, Query};
 
-pub const HITS: usize = 10;
+const SMALL_ROWS: usize = 1000;
 /// Features are timed on about this many of the queries, and writes on this many titles.
 const SAMPLES: usize = 60;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    OneWord,
-    AnyWord,
-    AllWords,
-}
-
-impl Kind {
-    pub const ALL: [Kind; 3] = [Self::OneWord, Self::AnyWord, Self::AllWords];
-
-    pub fn mode(self) -> MatchMode {
-        if self == Self::AllWords { MatchMode::All } else { MatchMode::Any }
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["one word", "any word", "all words"][*self as usize])
-    }
-}
-
-#[derive(Deserialize)]
-pub struct Document {
-    pub id: i64,
-    pub title: Option<String>,
-    pub body: Option<String>,
-}
-
-pub struct Query {
-    pub kind: Kind,
-    /// Tokens, with spaces between them.
-    pub text: String,
-    pub hits: Vec<(i64, f64)>,
-    pub count: u64,
-}
-
-impl Query {
-    pub fn check(&self, hits: &[(i64, f64)]) -> Result<()> {
-        ensure!(hits == self.hits, "wrong answer to {} of \"{}\": {hits:?}, not {:?}", self.kind, self.text, self.hits);
-        Ok(())
-    }
-
-    /// Peers cut words and score a little differently, so only the number of their hits is checked.
-    pub fn check_peer(&self, peer: &str, hits: usize) -> Result<()> {
-        ensure!(
-            hits == HITS || self.count < 2 * HITS as u64,
-            "{peer} found {hits} of {} rows for \"{}\"",
-            self.count,
-            self.text
-        );
-        Ok(())
-    }
-}
 
 /// The rows that have one title.
 pub struct Article {
@@ -80,110 +26,79 @@ pub struct Article {
     pub ids: Vec<i64>,
 }
 
-pub struct Workload {
-    /// Uncompressed.
-    pub corpus: PathBuf,
-    pub rows: u64,
-    /// Ascending.
-    pub ids: Vec<i64>,
+/// Texts and queries, which sets that differ only in their ids share.
+pub struct Corpus {
+    /// In the order of the ids that they came with.
+    rows: Vec<Document>,
+    /// Only those that some part asks.
     pub queries: Vec<Query>,
-    pub articles: Vec<Article>,
+    /// Other queries, without answers.
+    pub warm_ups: Vec<Query>,
+    /// The commonest word. Its answer ends a load.
+    pub probe: Query,
+    /// These two are for the first set's features.
     trials: Vec<Trial>,
-    _folder: TempDir,
+    pub articles: Vec<Article>,
 }
 
-pub fn documents(corpus: &Path) -> Result<impl Iterator<Item = Result<(String, Document)>> + use<>> {
-    let lines = BufReader::new(File::open(corpus).with_context(|| corpus.display().to_string())?).lines();
-    Ok(lines.map(|line| {
-        let line = line?;
-        serde_json::from_str(&line)
-            .map(|document| (line, document))
-            .context("a row of the corpus needs id, title and body")
-    }))
+pub struct Workload {
+    pub set: Set,
+    pub corpus: Rc<Corpus>,
+    /// Of the row at each place in the corpus.
+    pub ids: Vec<i64>,
+    /// The rows as JSON Lines.
+    pub file: NamedTempFile,
 }
 
-/// The oracle's own parser knows too few scripts for real text.
-fn words(text: &str) -> Vec<Vec<String>> {
-    let mut words: Vec<Vec<String>> = Vec::new();
-    Parser::Standard.analyze(text, |token| {
-        let text = String::from_utf8_lossy(token.text).into_owned();
-        match words.last_mut().filter(|_| token.joined) {
-            Some(word) => word.push(text),
-            None => words.push(vec![text]),
-        }
-    });
-    words
+fn spread<T>(all: &[T], count: usize) -> impl Iterator<Item = &T> {
+    all.iter().step_by((all.len() / count).max(1)).take(count)
 }
 
-/// Each query's words as "any word" and as "all words", and each of its words alone.
-fn read_queries(path: &Path) -> Result<BTreeSet<(Kind, String)>> {
-    let mut queries = BTreeSet::new();
-    for line in std::fs::read_to_string(path).with_context(|| path.display().to_string())?.lines() {
-        let json: serde_json::Value = serde_json::from_str(line)?;
-        let words = words(json["query"].as_str().context("a line of the query file has no \"query\"")?).concat();
-        queries.extend(words.iter().map(|word| (Kind::OneWord, word.clone())));
-        if words.len() > 1 {
-            queries.extend([Kind::AnyWord, Kind::AllWords].map(|kind| (kind, words.join(" "))));
-        }
+fn read_rows(set: Set, options: &Options, given: Option<&Corpus>) -> Result<Vec<Document>> {
+    let read = || documents::read(&options.corpus)?.collect::<Result<Vec<_>>>();
+    let mut rows = match (set, given) {
+        (Set::Short, _) => documents::read_dictionaries(&options.dictionaries)?,
+        (Set::Small, Some(given)) => spread(&given.rows, SMALL_ROWS).cloned().collect(),
+        (Set::Small, None) => spread(&read()?, SMALL_ROWS).cloned().collect(),
+        (Set::Wiki | Set::Shuffled, _) => read()?,
+    };
+    rows.sort_by_key(|row| row.id);
+    ensure!(!rows.is_empty(), "the corpus is empty");
+    ensure!(rows.is_sorted_by(|a, b| a.id < b.id), "the corpus has an id twice");
+    Ok(rows)
+}
+
+fn ids_of(set: Set, rows: &[Document], seed: u64) -> Vec<i64> {
+    let mut ids: Vec<_> = rows.iter().map(|row| row.id).collect();
+    if set == Set::Shuffled {
+        ids.shuffle(&mut StdRng::seed_from_u64(seed));
     }
-    ensure!(queries.iter().any(|(kind, _)| *kind == Kind::AllWords), "the query file needs a query of several words");
-    Ok(queries)
+    ids
 }
 
-/// In no particular order.
-fn on_all_cores<I: Sync, O: Send>(inputs: &[I], work: impl Fn(&I) -> O + Sync) -> Vec<O> {
-    std::thread::scope(|scope| {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let shares = (0..cores).map(|core| inputs.iter().skip(core).step_by(cores));
-        let threads: Vec<_> = shares.map(|share| scope.spawn(|| share.map(&work).collect::<Vec<_>>())).collect();
-        threads.into_iter().flat_map(|thread| thread.join().expect("the oracle panicked")).collect()
-    })
-}
+impl Corpus {
+    fn new(set: Set, rows: Vec<Document>, options: &Options, parts: &[Part]) -> Result<Self> {
+        let Queries { timed: mut queries, warm_ups, mut probe } =
+            Queries::new(&options.queries, &rows, &mut StdRng::seed_from_u64(options.seed))?;
+        let is_sampled = |query: &&Query| query.kind == Kind::AnyWord && query.origin == Origin::Published;
+        let mut texts: Vec<_> = queries.iter().filter(is_sampled).map(|query| query.text.clone()).collect();
+        texts.sort();
+        queries.retain(|query| parts.iter().any(|part| part.asks(query.kind, query.origin)));
 
-impl Workload {
-    /// Without the oracle, queries have no hits or counts.
-    pub fn read(corpus: &Path, queries: &Path, with_oracle: bool, with_features: bool) -> Result<Self> {
-        let (folder, mut corpus, texts) = (TempDir::new()?, corpus.to_owned(), read_queries(queries)?);
-        if corpus.extension().is_some_and(|extension| extension == "xz") {
-            let mut compressed = liblzma::read::XzDecoder::new_multi_decoder(
-                File::open(&corpus).with_context(|| corpus.display().to_string())?,
-            );
-            corpus = folder.path().join("corpus.jsonl");
-            io::copy(&mut compressed, &mut File::create(&corpus)?)?;
+        let (ids, mut oracle) = (ids_of(set, &rows, options.seed), Oracle::cutting_with(answers::words));
+        if parts != [Part::Etcd] {
+            eprintln!("{}: asking the oracle {} queries", set.name(), queries.len() + 1);
+            rows.iter().zip(&ids).for_each(|(row, &id)| oracle.put(id, &row.texts()));
+            answers::ask(&oracle, &ids, queries.iter_mut().chain([&mut probe]).collect());
         }
+        let (trials, articles) =
+            if parts.contains(&Part::Features) { features(&oracle, &rows, &ids, &texts) } else { Default::default() };
+        Ok(Self { rows, queries, warm_ups, probe, trials, articles })
+    }
 
-        eprintln!("{}", if with_oracle { "asking the oracle" } else { "reading the corpus" });
-        let (mut oracle, mut ids, mut titles) = (Oracle::cutting_with(words), BTreeSet::new(), HashMap::new());
-        for document in documents(&corpus)? {
-            let (_, document) = document?;
-            if with_oracle {
-                oracle.put(document.id, &[document.title.as_deref(), document.body.as_deref()]);
-            }
-            ensure!(ids.insert(document.id), "the corpus has id {} twice", document.id);
-            titles.extend(document.title.map(|title| (document.id, title)));
-        }
-        let answer = |(kind, text): &(Kind, String)| {
-            let mut hits = oracle.search(&Question::words(text, *kind == Kind::AllWords, &[0, 1]));
-            let count = hits.len() as u64;
-            hits.truncate(HITS);
-            hits.shrink_to_fit();
-            Query { kind: *kind, text: text.clone(), hits, count }
-        };
-        let texts: Vec<_> = texts.into_iter().collect();
-        let (queries, ids) = (on_all_cores(&texts, answer), ids.into_iter().collect::<Vec<_>>());
-
-        let several: Vec<_> = texts.iter().filter(|(kind, _)| with_features && *kind == Kind::AnyWord).collect();
-        let sampled: Vec<_> = several.iter().step_by(several.len().div_ceil(SAMPLES).max(1)).collect();
-        let known = Corpus { oracle: &oracle, titles: &titles, ids: &ids };
-        let trials = on_all_cores(&sampled, |(_, text)| known.trials(text)).into_iter().flatten().collect();
-        let chosen: BTreeSet<_> =
-            ids.iter().step_by(ids.len().div_ceil(SAMPLES).max(1)).filter_map(|id| titles.get(id)).collect();
-        let article = |title: &String| Article {
-            title: title.clone(),
-            ids: ids.iter().copied().filter(|id| titles.get(id) == Some(title)).collect(),
-        };
-        let articles = chosen.into_iter().map(article).collect();
-        Ok(Self { corpus, rows: ids.len() as u64, ids, queries, articles, trials, _folder: folder })
+    /// In ascending order, in every set.
+    pub fn id_at(&self, rank: usize) -> i64 {
+        self.rows[rank].id
     }
 
     /// The trials of each feature.
@@ -197,20 +112,58 @@ impl Workload {
         }
         features
     }
-
-    /// The query that finds the most rows or, without the oracle, the longest that takes any word.
-    pub fn common_query(&self) -> Result<&Query> {
-        let reach = |query: &&Query| (query.count, query.kind == Kind::AnyWord, query.text.len());
-        self.queries.iter().max_by_key(reach).context("there are no queries")
-    }
-
-    pub fn of_kind(&self, kind: Kind) -> Vec<&Query> {
-        self.queries.iter().filter(|query| query.kind == kind).collect()
-    }
 }
 
-/// Of the rounds' mean times, the middle one.
-pub fn median(mut rounds: Vec<Duration>) -> Duration {
-    rounds.sort_unstable();
-    rounds.get(rounds.len() / 2).copied().unwrap_or_default()
+fn features(oracle: &Oracle<i64>, rows: &[Document], ids: &[i64], texts: &[String]) -> (Vec<Trial>, Vec<Article>) {
+    let titles: HashMap<i64, String> =
+        rows.iter().zip(ids).filter_map(|(row, &id)| Some((id, row.title.clone()?))).collect();
+    let ascending: Vec<i64> = rows.iter().map(|row| row.id).collect();
+    let (known, sampled) = (Known { oracle, titles: &titles, ids: &ascending }, spread(texts, SAMPLES));
+    let trials = on_all_cores(&sampled.collect::<Vec<_>>(), |text| known.trials(text));
+
+    let chosen: BTreeSet<_> = spread(&ascending, SAMPLES).filter_map(|id| titles.get(id)).collect();
+    let article = |title: &String| Article {
+        title: title.clone(),
+        ids: ascending.iter().copied().filter(|id| titles.get(id) == Some(title)).collect(),
+    };
+    (trials.into_iter().flatten().collect(), chosen.into_iter().map(article).collect())
+}
+
+impl Workload {
+    pub fn new<'w>(
+        set: Set,
+        options: &Options,
+        parts: &[Part],
+        mut earlier: impl Iterator<Item = &'w Workload>,
+    ) -> Result<Self> {
+        eprintln!("{}: reading the rows", set.name());
+        let is_given = |set| matches!(set, Set::Wiki | Set::Shuffled);
+        let corpus = match earlier.find(|other| is_given(other.set)).map(|other| &other.corpus) {
+            Some(given) if is_given(set) => given.clone(),
+            given => Rc::new(Corpus::new(set, read_rows(set, options, given.map(Rc::as_ref))?, options, parts)?),
+        };
+        let ids = ids_of(set, &corpus.rows, options.seed);
+        let file = documents::write(corpus.rows.iter().zip(&ids).map(|(row, &id)| Document { id, ..row.clone() }))?;
+        Ok(Self { set, corpus, ids, file })
+    }
+
+    pub fn document(&self, place: usize) -> Document {
+        Document { id: self.ids[place], ..self.corpus.rows[place].clone() }
+    }
+
+    /// The first `rows` in key order, `copies` times over, each time with higher ids.
+    pub fn repeated(&self, rows: usize, copies: i64) -> impl Iterator<Item = Document> {
+        let mut places: Vec<usize> = (0..self.ids.len()).collect();
+        places.sort_by_key(|&place| self.ids[place]);
+        let step = self.corpus.id_at(self.ids.len() - 1).wrapping_sub(self.corpus.id_at(0)).wrapping_add(1);
+        (0..copies).flat_map(move |copy| (0..rows).map(move |rank| (copy, rank))).map(move |(copy, rank)| {
+            let document = self.document(places[rank]);
+            Document { id: document.id.wrapping_add(step.wrapping_mul(copy)), ..document }
+        })
+    }
+
+    /// `runs` are those of `queries`, over and over.
+    pub fn check(&self, queries: &[&Query], runs: &[Run]) -> Result<()> {
+        answers::check(&self.ids, queries.iter().copied().cycle().zip(runs))
+    }
 }

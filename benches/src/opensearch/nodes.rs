@@ -1,72 +1,90 @@
 //! Three OpenSearch processes on loopback.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use concord_chaos::Usage;
 use serde_json::Value as Json;
 use tempfile::TempDir;
-use ureq::Agent;
+
+use crate::http::Http;
+use crate::network::NODES;
+use crate::options::Options;
+use crate::processes::{Process, free_addresses};
 
 /// OpenSearch refuses to run as root, so root runs it as this user.
 const NOBODY: u32 = 65534;
 const START_TIME_MAX: Duration = Duration::from_secs(300);
 
 pub struct Nodes {
-    children: Vec<Child>,
-    ports: Vec<u16>,
-    agent: Agent,
+    processes: Vec<Process>,
+    /// For HTTP, and then for the nodes among themselves.
+    addresses: Vec<String>,
+    clients: Vec<Http>,
+    /// A conda environment with OpenSearch and its Java.
+    environment: PathBuf,
     folder: TempDir,
 }
 
-fn free_ports(count: usize) -> Result<Vec<u16>> {
-    let listeners = (0..count).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<Result<Vec<_>, _>>()?;
-    listeners.iter().map(|listener| Ok(listener.local_addr()?.port())).collect()
-}
-
-fn settings(node: usize, folder: &Path, ports: &[u16]) -> String {
-    let seeds: Vec<_> = ports[3..].iter().map(|port| format!("127.0.0.1:{port}")).collect();
+fn settings(node: usize, folder: &Path, addresses: &[String]) -> String {
+    let port = |place: usize| addresses[place].rsplit(':').next().unwrap_or_default();
     format!(
         "cluster.name: bench\nnode.name: n{node}\nnetwork.host: 127.0.0.1\nhttp.port: {}\ntransport.port: {}\n\
          path.data: {folder}/data\npath.logs: {folder}/logs\ndiscovery.seed_hosts: {seeds:?}\n\
          cluster.initial_cluster_manager_nodes: [n0, n1, n2]\ncluster.routing.allocation.disk.threshold_enabled: false\n",
-        ports[node],
-        ports[3 + node],
+        port(node),
+        port(NODES + node),
         folder = folder.display(),
+        seeds = &addresses[NODES..],
     )
 }
 
 impl Nodes {
-    /// `environment` is a conda environment with OpenSearch and its Java.
-    pub fn start(environment: &Path) -> Result<Self> {
-        eprintln!("starting OpenSearch");
-        let home = environment.join("libexec/opensearch");
-        ensure!(home.is_dir(), "OpenSearch is not in {}; `./dev bench` installs it", environment.display());
-        let config = Agent::config_builder().http_status_as_error(false).proxy(None).no_delay(true).build();
-        let mut nodes =
-            Self { children: Vec::new(), ports: free_ports(6)?, agent: config.into(), folder: TempDir::new()? };
-        fs::set_permissions(nodes.folder.path(), fs::Permissions::from_mode(0o755))?;
-        for node in 0..3 {
-            nodes.launch(node, environment, &home)?;
-        }
-        let started = Instant::now();
-        while nodes.call(0, "GET", "_cluster/health?wait_for_nodes=3&timeout=1s", "").is_err() {
-            if started.elapsed() > START_TIME_MAX
-                || nodes.children.iter_mut().any(|child| !matches!(child.try_wait(), Ok(None)))
-            {
-                bail!("OpenSearch did not start:\n{}", fs::read_to_string(nodes.folder.path().join("n0/output"))?);
-            }
-            std::thread::sleep(Duration::from_millis(250));
+    pub async fn start(options: &Options) -> Result<Self> {
+        let environment =
+            options.opensearch.clone().context("CONCORD_OPENSEARCH is not set; `./dev bench` installs it")?;
+        let (addresses, folder) = (free_addresses(2 * NODES)?, TempDir::new()?);
+        fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755))?;
+        let clients = addresses[..NODES].iter().map(|address| Http::new(address)).collect();
+        let (mut nodes, started) =
+            (Self { processes: Vec::new(), addresses, clients, environment, folder }, Instant::now());
+        nodes.launch()?;
+        while nodes.call(0, "GET", "_cluster/health?wait_for_nodes=3&timeout=1s", "").await.is_err() {
+            nodes.await_start(started).await?;
         }
         Ok(nodes)
     }
 
-    fn launch(&mut self, node: usize, environment: &Path, home: &Path) -> Result<()> {
+    /// Waits a moment for nodes that were launched at `started`, unless there is no hope.
+    pub async fn await_start(&mut self, started: Instant) -> Result<()> {
+        if started.elapsed() > START_TIME_MAX || self.processes.iter_mut().any(Process::has_ended) {
+            bail!("OpenSearch did not start:\n{}", fs::read_to_string(self.folder.path().join("n0/output"))?);
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        Ok(())
+    }
+
+    pub fn launch(&mut self) -> Result<()> {
+        self.processes = (0..NODES).map(|node| self.launch_one(node)).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    pub fn kill(&mut self) {
+        self.processes.clear();
+    }
+
+    pub fn processes(&self) -> Vec<Usage> {
+        self.processes.iter().map(|process| Usage::of(&process.0)).collect()
+    }
+
+    fn launch_one(&self, node: usize) -> Result<Process> {
+        let (environment, home) = (&self.environment, self.environment.join("libexec/opensearch"));
         let folder = self.folder.path().join(format!("n{node}"));
         let [config, logs, temporary] = ["config", "logs", "tmp"].map(|name| folder.join(name));
         [&config, &logs, &temporary].into_iter().try_for_each(fs::create_dir_all)?;
@@ -74,7 +92,7 @@ impl Nodes {
         let options =
             fs::read_to_string(home.join("config/jvm.options"))?.replace("logs/", &format!("{}/", logs.display()));
         fs::write(config.join("jvm.options"), options)?;
-        fs::write(config.join("opensearch.yml"), settings(node, &folder, &self.ports))?;
+        fs::write(config.join("opensearch.yml"), settings(node, &folder, &self.addresses))?;
 
         let (output, mut command) = (File::create(folder.join("output"))?, Command::new(home.join("bin/opensearch")));
         command.env("OPENSEARCH_PATH_CONF", &config).env("OPENSEARCH_JAVA_HOME", environment.join("lib/jvm"));
@@ -86,33 +104,16 @@ impl Nodes {
                 .try_for_each(|path| chown(path, Some(NOBODY), Some(NOBODY)))?;
             command.uid(NOBODY).gid(NOBODY);
         }
-        self.children.push(command.spawn().context("starting OpenSearch")?);
-        Ok(())
+        Process::start(&mut command)
     }
 
-    /// The reply's body, unparsed, over a connection that is kept open.
-    pub fn send(&self, node: usize, method: &str, path: &str, body: &str) -> Result<String> {
-        let request = ureq::http::Request::builder()
-            .method(method)
-            .uri(format!("http://127.0.0.1:{}/{path}", self.ports[node % 3]));
-        let request = request.header("content-type", "application/json");
-        let mut response =
-            if body.is_empty() { self.agent.run(request.body(())?) } else { self.agent.run(request.body(body)?) }?;
-        let text = response.body_mut().read_to_string()?;
-        ensure!(response.status().is_success(), "OpenSearch refused {method} {path}: {text:.500}");
-        Ok(text)
+    pub async fn call(&self, node: usize, method: &str, path: &str, body: impl Into<Bytes>) -> Result<Json> {
+        Ok(serde_json::from_str(&self.clients[node % NODES].send(method, path, body).await?)?)
     }
 
-    pub fn call(&self, node: usize, method: &str, path: &str, body: &str) -> Result<Json> {
-        Ok(serde_json::from_str(&self.send(node, method, path, body)?)?)
-    }
-}
-
-impl Drop for Nodes {
-    fn drop(&mut self) {
-        for child in &mut self.children {
-            drop(child.kill());
-            drop(child.wait());
-        }
+    /// The reply to a POST, unparsed, and how long it took.
+    pub async fn timed(&self, node: usize, path: &str, body: String) -> Result<(String, Duration)> {
+        let started = Instant::now();
+        Ok((self.clients[node % NODES].send("POST", path, body).await?, started.elapsed()))
     }
 }
