@@ -1,10 +1,10 @@
-//! Backups of a cluster that is in trouble, restored from a real MinIO. Without one the test is skipped.
+//! Backups and restores on a cluster that is in trouble. Without a real MinIO, the test of S3 is skipped.
 
 use std::sync::Mutex;
 
 use concord::Client;
 use concord::api::{FtsFieldLayout, IndexSpec, Mutation, ScanRequest, StoredRow, WriteOutcome};
-use concord::backup::{BackupOptions, Progress, Repository};
+use concord::backup::{BackupOptions, Progress, Repository, RestoreOptions};
 use concord_chaos::{Cluster, Minio, WAIT_MAX};
 use serde_json::{Value as Json, json};
 use tempfile::TempDir;
@@ -25,12 +25,17 @@ fn run(cluster: &Cluster, minio: &Minio, arguments: &[&str]) -> Json {
     serde_json::from_slice(&output.stdout).unwrap()
 }
 
+/// A client that calls this node for as long as it answers.
+fn client_through(cluster: &Cluster, place: usize) -> Client {
+    let addresses = format!("{},{}", cluster.nodes[place].address, cluster.addresses());
+    Client::connect(&addresses).unwrap().with_timeout(WAIT_MAX)
+}
+
 /// Takes a backup that stands still after its first chunk, while shards split and merge, an index is
 /// made, and the leader that it reads from is killed.
 async fn back_up_through_faults(cluster: &mut Cluster, traffic: &Traffic, repository: &Repository) {
     let leader = cluster.leader_of(0).await.unwrap();
-    let addresses = format!("{},{}", cluster.nodes[leader].address, cluster.addresses());
-    let reader = Client::connect(&addresses).unwrap().with_timeout(WAIT_MAX);
+    let reader = client_through(cluster, leader);
     let unharmed = Mutex::new(Some(cluster));
     let interrupt = |progress: Progress| {
         let Some(cluster) = unharmed.lock().unwrap().take_if(|_| progress.done_bytes > 0) else { return };
@@ -109,4 +114,46 @@ async fn a_backup_through_writes_splits_and_a_death_restores_from_s3_into_a_larg
     run(&target, &minio, &["restore", &url, "--backup", quiet["id"].as_str().unwrap()]);
     target.settle().await.unwrap();
     model.check_everywhere(&mut target).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_restore_outlives_the_leader_that_takes_its_rows_and_files() {
+    let ((mut cluster, client), mut model) = (cluster_of(3, &[]).await, Model::new());
+    for key in [700, 1400] {
+        model.write(&client, 800).await;
+        client.flush(TABLE).await.unwrap();
+        client.split_shard(TABLE, key).await.unwrap();
+    }
+    model.write(&client, 200).await;
+    let (rows, folder) = (stored_rows(&client).await, TempDir::new().unwrap());
+    let repository = Repository::open(folder.path().to_str().unwrap()).unwrap();
+    client.backup(&repository, &BackupOptions::default(), |_| {}).await.unwrap();
+
+    // The first piece's rows and tombstones make two reports. By the third, a node has a file under a lease.
+    for fatal_report in [1, 3] {
+        client.drop_table(TABLE).await.unwrap();
+        // A new table's keys come after all others.
+        let last = cluster.settle().await.unwrap().shards.len() - 1;
+        let leader = cluster.leader_of(last).await.unwrap();
+        let writer = client_through(&cluster, leader);
+        {
+            let victim = Mutex::new((0_u32, &mut cluster.nodes[leader]));
+            let interrupt = |progress: Progress| {
+                let mut victim = victim.lock().unwrap();
+                victim.0 += u32::from(progress.step == "restoring" && progress.done_bytes > 0);
+                if victim.0 == fatal_report {
+                    victim.1.kill();
+                }
+            };
+            writer.restore(&repository, &RestoreOptions::default(), interrupt).await.unwrap();
+        }
+        assert!(!cluster.nodes[leader].is_running());
+        let names: Vec<String> = client.tables().await.unwrap().into_iter().map(|table| table.name).collect();
+        assert_eq!(names, [TABLE]);
+        assert_eq!(stored_rows(&client).await, rows);
+
+        cluster.nodes[leader].start().unwrap();
+        cluster.settle().await.unwrap();
+        model.check_everywhere(&mut cluster).await;
+    }
 }

@@ -44,19 +44,17 @@ impl Work {
 pub(super) struct FoundClaim {
     pub id: String,
     pub work: Work,
-    /// Judged against the newest claim, so it means something only to one who has just renewed theirs.
-    pub is_abandoned: bool,
+    /// In seconds, by the store's clock.
+    renewed: i64,
 }
 
 impl Repository {
     pub(super) async fn claims(&self) -> Result<Vec<FoundClaim>> {
         let listed = self.list_folder(CLAIMS).await?;
-        let newest = listed.iter().map(|object| object.last_modified.timestamp()).max().unwrap_or(0);
         let parse = |object: &ObjectMeta| {
             let (id, name) = object.location.filename()?.rsplit_once('.').filter(|(id, _)| is_id(id))?;
             let work = [Work::Backup, Work::Prune].into_iter().find(|work| work.name() == name)?;
-            let is_abandoned = newest.abs_diff(object.last_modified.timestamp()) >= ABANDONED_AFTER.as_secs();
-            Some(FoundClaim { id: id.to_owned(), work, is_abandoned })
+            Some(FoundClaim { id: id.to_owned(), work, renewed: object.last_modified.timestamp() })
         };
         Ok(listed.iter().filter_map(parse).collect())
     }
@@ -87,6 +85,15 @@ impl<'r> Claim<'r> {
         // A claim that stays is passed over once it is old.
         drop(self.repository.delete(&self.path).await);
         result
+    }
+
+    /// All claims: those that are abandoned, and those that are live. This one tells the time, as
+    /// another may be from before the clock was set back.
+    pub async fn abandoned_and_live(&self) -> Result<(Vec<FoundClaim>, Vec<FoundClaim>)> {
+        let claims = self.repository.claims().await?;
+        let now = claims.iter().find(|found| found.id == self.id).map(|own| own.renewed);
+        let now = now.ok_or_else(|| Error::unavailable("the command's claim is gone; run the command again"))?;
+        Ok(claims.into_iter().partition(|found| now - found.renewed >= ABANDONED_AFTER.as_secs() as i64))
     }
 
     /// Fails if others may have taken the claim for abandoned.

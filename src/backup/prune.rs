@@ -43,8 +43,7 @@ impl Repository {
 
     async fn prune_under(&self, claim: &Claim<'_>, retention: &Retention) -> Result<Pruned> {
         // Claims are read first, as a backup drops its claim only after it has written its manifest.
-        let (abandoned, live): (Vec<_>, Vec<_>) =
-            self.claims().await?.into_iter().partition(|found| found.is_abandoned);
+        let (abandoned, live) = claim.abandoned_and_live().await?;
         let (kept, mut removed) = self.divide(retention, &abandoned, &live).await?;
         let running = live.iter().find(|found| found.work == Work::Backup).map(|found| found.id.clone());
         let mut unused = if running.is_some() { Default::default() } else { self.objects().await? };

@@ -168,8 +168,10 @@ impl Repository {
         checked.ok_or_else(|| Error::invalid(format!("{path} is damaged")))
     }
 
+    /// Without the folders in it, one of which may be another repository.
     pub(super) async fn list_folder(&self, folder: &str) -> Result<Vec<ObjectMeta>> {
-        self.store.list(Some(&Path::from(folder))).try_collect().await.map_err(|error| self.failed(error))
+        let listed = self.store.list_with_delimiter(Some(&Path::from(folder))).await;
+        Ok(listed.map_err(|error| self.failed(error))?.objects)
     }
 
     async fn get(&self, path: &Path) -> Result<Option<Bytes>> {

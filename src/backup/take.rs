@@ -78,7 +78,11 @@ async fn take(
     options: &BackupOptions,
     progress: &(dyn Fn(Progress) + Sync),
 ) -> Result<Taken> {
-    while repository.claims().await?.iter().any(|found| found.work == Work::Prune && !found.is_abandoned) {
+    loop {
+        let (_, live) = claim.abandoned_and_live().await?;
+        if live.iter().all(|found| found.work != Work::Prune) {
+            break;
+        }
         Meter::start("waiting for a prune", None, progress);
         tokio::time::sleep(PRUNE_POLL_INTERVAL).await;
     }

@@ -23,7 +23,7 @@ use concord_shard::range_of;
 pub(crate) use self::cluster::{FIRST_NODE, check_level, founding_state, is_in_use};
 pub(crate) use self::imports::{TASKS_MAX, is_done};
 pub(crate) use self::machine::CatalogMachine;
-pub(crate) use self::restores::{name_is_taken, restore_is_gone};
+pub(crate) use self::restores::{name_is_taken, own_index_numbers, restore_is_gone};
 pub(crate) use self::routes::Route;
 use crate::{Error, Result};
 

@@ -23,6 +23,14 @@ pub(crate) fn restore_is_gone() -> Refusal {
     Refusal::conflict("the unfinished table was dropped, or another restore has taken its place")
 }
 
+/// The values of the catalog's counter that a table's indexes were made from. TiDB's ids are not among them.
+pub(crate) fn own_index_numbers(table: &TableSchema) -> impl Iterator<Item = i64> {
+    table.fulltext_indexes.iter().filter_map(move |index| match index.index_id {
+        id if id >= REPLACEMENT_IDS => Some(id - REPLACEMENT_IDS),
+        id => table.origin.is_none().then_some(id),
+    })
+}
+
 fn check_free(state: &CatalogState, name: &str) -> Result<(), Refusal> {
     if state.tables.iter().any(|table| table.name == name) { Err(name_is_taken(name)) } else { Ok(()) }
 }
@@ -36,9 +44,7 @@ pub(super) fn begin(state: &mut CatalogState, tables: Vec<TableSchema>) -> Resul
         check_schema(&table, state.feature_level)
             .map_err(|refusal| Refusal::new(refusal.kind(), format!("table `{}`: {refusal}", table.name)))?;
         // Index ids stay, as the files have them. Those that a cluster drew must not be drawn again.
-        let ids = table.fulltext_indexes.iter().map(|index| index.index_id);
-        let drawn = ids.filter(|&id| table.origin.is_none() || id >= REPLACEMENT_IDS).map(|id| id % REPLACEMENT_IDS);
-        state.last_index_id = drawn.fold(state.last_index_id, i64::max);
+        state.last_index_id = own_index_numbers(&table).fold(state.last_index_id, i64::max);
 
         let name = format!("{}{}", table.name, TableSchema::RESTORING);
         if state.tables.iter().any(|other| other.name == name && other.table_id >= first_id) {

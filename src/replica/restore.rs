@@ -56,7 +56,8 @@ impl Upload {
             self.partial = Some((file, received));
         } else {
             let info = FileInfo { id: rand::random(), bytes: request.file_bytes, crc32: request.file_crc32 };
-            self.whole.push((info, file.commit(&info).map_err(|fault| blame_sender(fault.into()))?));
+            file.check(&info).map_err(|fault| blame_sender(fault.into()))?;
+            self.whole.push((info, file.commit(&info)?));
         }
         Ok(())
     }

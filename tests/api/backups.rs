@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use concord::api::backups_client::BackupsClient;
 use concord::api::*;
@@ -9,6 +10,8 @@ use concord::backup::{BackupOptions, BackupState, Repository, RestoreOptions, Re
 use concord::{Client, ErrorKind, Node, NodeConfig, import};
 use concord_chaos::eventually;
 use concord_codec::tidb::writer::{FileWriter, TextTable};
+use concord_proto::internal::RecordChunk;
+use prost::Message;
 use rand::prelude::*;
 use tempfile::TempDir;
 use tonic::Code;
@@ -232,6 +235,61 @@ async fn a_later_backup_adds_only_what_changed_and_outlives_the_first() {
     assert_sound(&node).await;
 }
 
+#[tokio::test]
+async fn a_prune_is_not_misled_by_a_claim_from_the_future_or_a_repository_inside_its_own() {
+    let (repository, folder) = repository();
+    let write = |path: &str| {
+        let path = folder.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::File::create(path).unwrap()
+    };
+    let running = "20200101T000000.000Z-0001";
+    write(&format!("claims/{running}.backup"));
+    write(&format!("objects/ab/{}", "ab".repeat(32)));
+    write("backups/backups/20200101T000000.000Z-0002");
+    let future = SystemTime::now() + Duration::from_secs(3600);
+    write("claims/20200101T000000.000Z-0003.prune").set_modified(future).unwrap();
+
+    let files = files_in(folder.path());
+    let pruned = repository.prune(&Retention::Newest(1)).await.unwrap();
+    assert_eq!((pruned.backups.len(), pruned.objects, pruned.running.as_deref()), (0, 0, Some(running)));
+    assert_eq!(files_in(folder.path()), files);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replacement_that_was_being_built_is_finished_by_the_restored_cluster() {
+    let ((source, data), (repository, _folder)) = (embedded().await, repository());
+    let row = |id: i64| {
+        let (title, body) = (format!("w{}", id % 5), format!("w{}", id % 3));
+        Mutation::put(Row::new().with("id", id).with("title", title).with("body", body))
+    };
+    source.write("notes", (0..300).map(row).collect()).await.unwrap();
+    source.split_shard("notes", 150).await.unwrap();
+    source.shut_down().await.unwrap();
+
+    // A node that is low on disk builds nothing, and still takes deletes.
+    let mut config = NodeConfig::new(data.path());
+    config.disk_reserve_bytes = Some(1 << 60);
+    let source = Node::start(config).await.unwrap();
+    source.alter_index(IndexSpec::new("notes", "words", &["title"])).await.unwrap();
+    source.write("notes", (0..300_i64).step_by(4).map(Mutation::delete).collect()).await.unwrap();
+    back_up(&source, &repository).await;
+    let replacement = source.index("notes", "words").await.unwrap().replacement.unwrap();
+    assert_eq!(replacement.state(), IndexState::Building);
+
+    let (target, _data) = empty_node(2).await;
+    target.restore(&repository, &RestoreOptions::default(), |_| {}).await.unwrap();
+    let finished = target.wait_for_index("notes", "words", |_| {}).await.unwrap();
+    assert_eq!((finished.index_id, finished.columns), (replacement.index_id, vec!["title".to_owned()]));
+    let found = target.search(SearchRequest::new("notes", "words", "w1").with_limit(100)).await.unwrap();
+    assert_eq!(keys(&found), (0..300).filter(|id| id % 5 == 1 && id % 4 != 0).collect::<Vec<i64>>());
+    assert_sound(&target).await;
+
+    // The next replacement must not get the id of this one.
+    target.rebuild_index("notes", "words").await.unwrap();
+    assert!(target.wait_for_index("notes", "words", |_| {}).await.unwrap().index_id > replacement.index_id);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn every_kind_of_damage_is_refused_before_anything_changes() {
     let ((source, _data), (repository, folder)) = (embedded().await, repository());
@@ -320,6 +378,20 @@ async fn a_node_refuses_bad_pieces_and_builds_an_index_that_a_piece_lacks() {
     assert_eq!(calls.restore_rows(into_finished).await.unwrap_err().code(), Code::FailedPrecondition);
     let no_file = SendIndexFileRequest { file_bytes: 7, compressed: junk, ..SendIndexFileRequest::default() };
     assert_eq!(calls.send_index_file(no_file).await.unwrap_err().code(), Code::InvalidArgument);
+    // Just the footer of a newer format. In one of its own files, that would stop the node.
+    let newer = [&[0, 0, 0, 0, 99, 0, 0, 0][..], &b"CNCRDFTS"[..]].concat();
+    let newer = SendIndexFileRequest {
+        file_bytes: newer.len() as u64,
+        file_crc32: crc32fast::hash(&newer),
+        compressed: zstd::bulk::compress(&newer, 1).unwrap(),
+        ..SendIndexFileRequest::default()
+    };
+    assert_eq!(calls.send_index_file(newer).await.unwrap_err().code(), Code::InvalidArgument);
+    let mut last_version = RecordChunk::decode(&zstd::decode_all(&chunks[0][..]).unwrap()[..]).unwrap();
+    last_version.records[0].version = u64::MAX;
+    let last_version = vec![zstd::bulk::compress(&last_version.encode_to_vec(), 1).unwrap()];
+    let refused = calls.restore_rows(RestoreRowsRequest { table_id, chunks: last_version }).await.unwrap_err();
+    assert!(refused.message().contains("a version is out of range"), "{refused}");
     let files_not_sent = RestoreIndexesRequest { table_id, lease: None, piece: Some(piece.clone()) };
     assert_eq!(calls.restore_indexes(files_not_sent).await.unwrap_err().code(), Code::InvalidArgument);
 

@@ -1,9 +1,9 @@
 //! Bringing a surviving catalog up to date with what the shards know. A shard drops the rows of
 //! any table that the catalog lacks, so one that is behind must never reach them.
 
-use concord_codec::REPLACEMENT_IDS;
 use concord_proto::internal::{CatalogState, SchemaSet};
-use concord_proto::v1::TableSchema;
+
+use crate::catalog::own_index_numbers;
 
 /// Takes up the tables that were made or changed after the catalog's last entry, and returns their
 /// names. A table that was dropped since stays, as no shard can prove that.
@@ -14,7 +14,10 @@ pub(super) fn catch_up<'s>(catalog: &mut CatalogState, sets: impl Iterator<Item 
         catalog.feature_level = catalog.feature_level.max(set.feature_level);
         for table in &set.tables {
             match catalog.tables.iter().position(|known| known.table_id == table.table_id) {
-                Some(place) if catalog.tables[place].version < table.version => catalog.tables[place].clone_from(table),
+                // Shards know only what was committed, and the catalog's last entries may have been overruled.
+                Some(place) if catalog.tables[place].version <= table.version => {
+                    catalog.tables[place].clone_from(table)
+                }
                 // An older id that the catalog lacks is that of a table that it has dropped.
                 None if table.table_id > last_table_id => catalog.tables.push(table.clone()),
                 _ => {}
@@ -33,17 +36,10 @@ pub(super) fn catch_up<'s>(catalog: &mut CatalogState, sets: impl Iterator<Item 
     catalog.tables.iter().filter(|table| !before.contains(table)).map(|table| table.name.clone()).collect()
 }
 
-/// The values of the catalog's counter that a table's indexes were made from. TiDB's ids are not among them.
-fn own_index_numbers(table: &TableSchema) -> impl Iterator<Item = i64> {
-    table.fulltext_indexes.iter().filter_map(move |index| match index.index_id {
-        id if id >= REPLACEMENT_IDS => Some(id - REPLACEMENT_IDS),
-        id => table.origin.is_none().then_some(id),
-    })
-}
-
 #[cfg(test)]
 mod tests {
-    use concord_proto::v1::FullTextIndexDef;
+    use concord_codec::REPLACEMENT_IDS;
+    use concord_proto::v1::{FullTextIndexDef, TableSchema};
 
     use super::*;
 
@@ -65,5 +61,15 @@ mod tests {
         assert_eq!(catalog.tables, [altered, table(4, "kept", 2), table(5, "remade", 1)]);
         let CatalogState { schemas_version, feature_level, last_table_id, last_index_id, .. } = catalog;
         assert_eq!((schemas_version, feature_level, last_table_id, last_index_id), (12, 2, 5, 6));
+    }
+
+    #[test]
+    fn a_table_that_was_never_committed_gives_way_to_the_one_that_got_its_id() {
+        let tables = vec![table(1, "same", 1), table(2, "overruled", 1)];
+        let mut catalog = CatalogState { tables, last_table_id: 2, ..Default::default() };
+        let tables = vec![table(1, "same", 1), table(2, "committed", 1)];
+        let set = SchemaSet { version: 3, feature_level: 1, tables };
+        assert_eq!(catch_up(&mut catalog, [&set].into_iter()), ["committed"]);
+        assert_eq!(catalog.tables, set.tables);
     }
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use concord_codec::key::KeyHead;
+use concord_codec::version::SOURCE_VERSION_MAX;
 use concord_codec::{KEY_BYTES_MAX, KeyRange, Table, cells};
 use concord_fts::IndexFile;
 use concord_proto::internal::record_chunk::Record;
@@ -29,6 +30,8 @@ const CHUNK_BYTES_MEAN: u64 = 1 << 20;
 const CHUNK_BYTES_FULL: usize = 4 << 20;
 /// A tail has a few bytes before the key's values.
 const TAIL_BYTES_MAX: usize = KEY_BYTES_MAX + 16;
+/// Writes count on from a source's highest version. The room above this keeps the shard's versions growing.
+const VERSION_MAX: u64 = SOURCE_VERSION_MAX + SOURCE_VERSION_MAX / 2;
 
 /// What a backup stores as one object, before compression.
 pub struct Chunk {
@@ -177,6 +180,8 @@ pub fn unpack_records(table: &Table, content: Bytes, records: &mut Vec<Record>) 
             return Err(unfit("a key is not one of the table's"));
         } else if records.last().is_some_and(|last| last.key >= key) {
             return Err(unfit("its keys do not ascend"));
+        } else if record.version > VERSION_MAX {
+            return Err(unfit("a version is out of range"));
         } else if cells::for_each(&record.cells, |_, _| {}).is_err() {
             return Err(unfit("a row is damaged"));
         }

@@ -266,6 +266,12 @@ pub struct IncomingFile {
 }
 
 impl IncomingFile {
+    /// For a file from outside the cluster. [`Self::commit`] takes a newer format to mean that this
+    /// node is too old, and so stops it.
+    pub fn check(&self, info: &FileInfo) -> Result<(), Fault> {
+        Ok(IndexFile::open(self.temporary.path(), info).map(drop)?)
+    }
+
     /// Verifies and syncs the file, and adds it to the store. It is safe there while the hold lasts.
     pub fn commit(self, info: &FileInfo) -> Result<FileHold, Fault> {
         let Self { store, temporary } = self;
