@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
 pub use minio::Minio;
-pub use process::NodeProcess;
+pub use process::{NodeProcess, Usage};
 pub use s3::s3_environment;
 
 /// Long enough for a loaded machine; only a test that is going to fail waits this long.

@@ -118,22 +118,35 @@ impl NodeProcess {
         files
     }
 
-    fn proc_file(&self, name: &str) -> Result<String> {
-        Ok(fs::read_to_string(format!(
-            "/proc/{}/{name}",
-            self.child.as_ref().context("the node is not running")?.id()
-        ))?)
+    pub fn usage(&self) -> Result<Usage> {
+        self.child.as_ref().map(Usage::of).context("the node is not running")
+    }
+}
+
+/// Reads what a running process uses.
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pid: u32,
+}
+
+impl Usage {
+    pub fn of(child: &Child) -> Self {
+        Self { pid: child.id() }
+    }
+
+    fn proc_file(self, name: &str) -> Result<String> {
+        Ok(fs::read_to_string(format!("/proc/{}/{name}", self.pid))?)
     }
 
     /// Resident memory that is not the page cache.
-    pub fn anonymous_bytes(&self) -> Result<u64> {
+    pub fn anonymous_bytes(self) -> Result<u64> {
         let status = self.proc_file("status")?;
         let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).context("no RssAnon")?;
         Ok(line.trim_end_matches("kB").trim().parse::<u64>()? << 10)
     }
 
     /// User and system time so far.
-    pub fn processor_time(&self) -> Result<Duration> {
+    pub fn processor_time(self) -> Result<Duration> {
         let stat = self.proc_file("stat")?;
         let fields = stat.rsplit_once(')').context("no process name")?.1.split_whitespace();
         Ok(TICK * fields.skip(11).take(2).map(str::parse::<u32>).sum::<Result<u32, _>>()?)

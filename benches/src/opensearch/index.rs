@@ -67,7 +67,7 @@ pub fn search_body(form: &str, text: &str, kind: Kind, title_weight: u32) -> Str
 
 pub struct Index<'n> {
     pub nodes: &'n Nodes,
-    pub name: String,
+    pub path: String,
     /// Its name in the table.
     pub peer: String,
 }
@@ -90,16 +90,16 @@ impl<'n> Index<'n> {
         let name = format!("{stem}-{replication}-{shards}");
         nodes.call(0, "PUT", &name, definition.to_string()).await?;
         nodes.call(0, "GET", &format!("_cluster/health/{name}?wait_for_status=green&timeout=120s"), "").await?;
-        Ok(Self { nodes, name, peer: format!("OpenSearch, {replication} replication") })
+        Ok(Self { nodes, path: name, peer: format!("OpenSearch, {replication} replication") })
     }
 
     pub async fn call(&self, node: usize, method: &str, action: &str, body: impl Into<Bytes>) -> Result<Json> {
-        self.nodes.call(node, method, &format!("{}/{action}", self.name), body).await
+        self.nodes.call(node, method, &format!("{}/{action}", self.path), body).await
     }
 
     /// The reply, unparsed, and how long it took.
     pub async fn timed(&self, node: usize, action: &str, body: String) -> Result<(String, Duration)> {
-        self.nodes.timed(node, &format!("{}/{action}", self.name), body).await
+        self.nodes.timed(node, &format!("{}/{action}", self.path), body).await
     }
 
     async fn bulk(&self, node: usize, body: Bytes, refresh: bool) -> Result<()> {
@@ -144,7 +144,7 @@ impl<'n> Index<'n> {
     }
 
     pub async fn delete(&self) -> Result<()> {
-        self.nodes.call(0, "DELETE", &self.name, "").await.map(drop)
+        self.nodes.call(0, "DELETE", &self.path, "").await.map(drop)
     }
 }
 

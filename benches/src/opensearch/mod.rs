@@ -121,7 +121,7 @@ async fn measure_set(nodes: &Nodes, bench: &Bench<'_>, progress: &mut Progress) 
     }
     bench.report.record(NAME, MEMORY, Figure::Bytes(memory.peak()));
     if bench.has(Part::Restart) {
-        progress.kept = indexes.pop().map(|index| index.name);
+        progress.kept = indexes.pop().map(|index| index.path);
     }
     for index in indexes {
         index.delete().await?;
@@ -137,7 +137,7 @@ async fn restart(nodes: &mut Nodes, bench: &Bench<'_>, name: Option<String>) -> 
     let started = Instant::now();
     nodes.launch()?;
     for node in (0..NODES).cycle() {
-        let index = Index { nodes, name: name.clone(), peer: NAME.to_owned() };
+        let index = Index { nodes, path: name.clone(), peer: NAME.to_owned() };
         if let Ok(run) = index.search(node, probe, FORMS[0]).await {
             bench.report.record(NAME, RESTART, Figure::Time(started.elapsed()));
             return bench.workload.check(&[probe], &[run]);
