@@ -32,6 +32,7 @@ pub const PARTS: [Part; 9] = [
     Part::Shards,
     Part::Import,
 ];
+const SETTLED_AFTER: Duration = Duration::from_secs(11);
 /// A node's default budget.
 pub const MEMORY_MEBIBYTES: f64 = 1024.0;
 const FORMS: Forms = [""; 4];
@@ -137,10 +138,18 @@ fn folder_bytes(folder: &Path) -> u64 {
 }
 
 /// All of a node's folder counts, logs too.
-fn report_disk(cluster: &Cluster, bench: &Bench<'_>) {
+/// Once its size has stood still for longer than a node waits before it trims its logs.
+async fn report_disk(cluster: &Cluster, bench: &Bench<'_>) {
     let bytes = |folder: &str| {
         cluster.nodes.iter().map(|node| folder_bytes(&node.data.join(folder))).sum::<u64>() / NODES as u64
     };
+    let (mut size, mut since) = (bytes(""), Instant::now());
+    while since.elapsed() < SETTLED_AFTER {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        if std::mem::replace(&mut size, bytes("")) > size {
+            since = Instant::now();
+        }
+    }
     bench.report.record(CONCORD, DISK, Figure::Bytes(bytes("")));
     for (folder, contents) in [("files", "index files"), ("state", "rows"), ("raft", "Raft logs")] {
         bench.report.cost(&format!("disk of a node, {contents}"), Figure::Bytes(bytes(folder)).to_string());
@@ -193,7 +202,9 @@ pub async fn measure(bench: &Bench<'_>) -> Result<()> {
         return Ok(());
     }
     tidy(&cluster).await?;
-    report_disk(&cluster, bench);
+    if bench.has_any(&[Part::Load]) {
+        report_disk(&cluster, bench).await;
+    }
 
     bench.run(Part::Search, "one client", search(&clients, bench)).await;
     bench.run(Part::Throughput, "throughput", network::throughput(&clients, bench, &FORMS, 1)).await;

@@ -93,7 +93,9 @@ impl Command {
             Self::List { location } => {
                 let backups = Repository::open(&location)?.list().await?;
                 let header = ["backup", "state", "tables", "rows", "size"];
-                output.print(backups.iter().map(backup_json).collect(), || table(header, backups.iter().map(line)))
+                output.print(backups.iter().map(backup_json).collect::<Vec<_>>(), || {
+                    table(header, backups.iter().map(line))
+                })
             }
             Self::Verify { location, backup } => {
                 let backup = Repository::open(&location)?.verify(backup.as_deref(), progress_bar()?).await?;

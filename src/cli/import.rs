@@ -83,7 +83,7 @@ impl Arguments {
             Command::Inspect { file, reading } => inspect(&file, &reading, output),
             Command::List => {
                 let jobs = client.list_imports(ListImportsRequest {}).await?.jobs;
-                output.print(jobs.iter().map(job_json).collect(), || job_table(&jobs))
+                output.print(jobs.iter().map(job_json).collect::<Vec<_>>(), || job_table(&jobs))
             }
             Command::Watch { job } => {
                 let job = follow(client, &client.get_import(ImportRequest { job_id: job }).await?, output).await?;

@@ -18,8 +18,8 @@ pub struct Output {
 
 impl Output {
     /// Prints the JSON on one line, or else the text.
-    pub fn print(self, json: Json, text: impl FnOnce() -> String) -> Result<()> {
-        Ok(writeln!(stdout().lock(), "{}", if self.json { json.to_string() } else { text() })?)
+    pub fn print(self, json: impl serde::Serialize, text: impl FnOnce() -> String) -> Result<()> {
+        Ok(writeln!(stdout().lock(), "{}", if self.json { serde_json::to_string(&json)? } else { text() })?)
     }
 
     /// Says that a command with no other result has worked.

@@ -111,7 +111,7 @@ impl TableCommand {
                     let columns: Vec<_> = schema.columns.iter().map(|column| &column.name).collect();
                     vec![schema.name.clone(), list(&columns), list(&index_names(schema))]
                 };
-                return output.print(tables.iter().map(table_json).collect(), || {
+                return output.print(tables.iter().map(table_json).collect::<Vec<_>>(), || {
                     table(["table", "columns", "indexes"], tables.iter().map(row))
                 });
             }

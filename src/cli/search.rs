@@ -163,7 +163,7 @@ impl Arguments {
         }
         let Some(file) = self.batch else {
             let response = client.search(request).await?;
-            return output.print(json!(Plain(&response)), || response_text(&response));
+            return output.print(Plain(&response), || response_text(&response));
         };
         let lines: Box<dyn BufRead> = match &file[..] {
             "-" => Box::new(stdin().lock()),
@@ -172,7 +172,7 @@ impl Arguments {
         for (line, number) in lines.lines().zip(1..) {
             let search = async { anyhow::Ok(client.search(SearchRequest { text: line?, ..request.clone() }).await?) };
             let response = search.await.with_context(|| format!("{file}, line {number}"))?;
-            Output { json: true }.print(json!(Plain(&response)), String::new)?;
+            Output { json: true }.print(Plain(&response), String::new)?;
         }
         Ok(())
     }

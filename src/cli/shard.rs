@@ -31,7 +31,7 @@ impl Command {
         match self {
             Self::List => {
                 let status = client.cluster_status().await?;
-                output.print(status.shards.iter().map(shard_json).collect(), || shard_table(&status.shards))
+                output.print(status.shards.iter().map(shard_json).collect::<Vec<_>>(), || shard_table(&status.shards))
             }
             Self::Split { table, key } => {
                 let parsed = json::parse_key(&Table::new(client.table(&table).await?), &key)?;

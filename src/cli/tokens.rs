@@ -86,7 +86,7 @@ impl Command {
                 let describe = |token: &TokenInfo| json!({ "name": token.name, "role": token.role().word(), "created": created(token) });
                 let row = |token: &TokenInfo| vec![token.name.clone(), token.role().word().to_owned(), created(token)];
                 let text = || table(["name", "role", "created"], tokens.iter().map(row));
-                output.print(tokens.iter().map(describe).collect(), text)
+                output.print(tokens.iter().map(describe).collect::<Vec<_>>(), text)
             }
             Self::Revoke { name } => {
                 client.revoke_token(&name).await?;

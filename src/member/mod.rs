@@ -47,6 +47,7 @@ pub(crate) struct Member {
     pub staging: Staging,
     pub leases: Leases,
     pub write_budget: Semaphore,
+    pub write_queues: crate::service::WriteQueues,
     pub request_budget: Semaphore,
     /// Bounds the threads, and so the memory, that heavy searches take together.
     pub search_turns: Arc<Semaphore>,
@@ -115,6 +116,7 @@ impl Member {
             search_turns: Arc::new(Semaphore::new(
                 SEARCH_TURNS_PER_CORE * std::thread::available_parallelism().map_or(1, usize::from),
             )),
+            write_queues: Default::default(),
             leader_hints: Mutex::default(),
         }))
     }

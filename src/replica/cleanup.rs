@@ -14,6 +14,8 @@ use crate::member::{Member, Replica};
 use crate::{ErrorKind, Result};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// A node that nothing was written to for this many sweeps gives back its buffers and its write-ahead log.
+const IDLE_SWEEPS: u32 = 8;
 /// A leader that cannot reach the replicas that may have a file builds it anew after this many tries.
 const FETCH_ROUNDS_MAX: u32 = 10;
 const FETCH_PAUSE: Duration = Duration::from_millis(500);
@@ -97,12 +99,18 @@ impl Member {
     }
 
     pub async fn free_space(self: Arc<Self>) -> Result<()> {
+        let (mut writes, mut idle_sweeps) = (self.store.writes(), 0u32);
         loop {
             tokio::time::sleep(SWEEP_INTERVAL).await;
             self.leases.expire();
+            let is_idle = std::mem::replace(&mut writes, self.store.writes()) == writes;
+            idle_sweeps = if is_idle { idle_sweeps.saturating_add(1) } else { 0 };
             let store = self.store.clone();
             let sweep = move || {
                 store.reclaim_space();
+                if idle_sweeps == IDLE_SWEEPS {
+                    store.flush();
+                }
                 store.remove_unused_files()
             };
             if let Err(error) = spawn_blocking(sweep).await? {

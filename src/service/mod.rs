@@ -12,6 +12,7 @@ mod search;
 mod shards;
 mod standard;
 mod tokens;
+mod write_queue;
 mod writes;
 
 use std::io;
@@ -37,6 +38,7 @@ use tonic::service::Routes;
 use tonic::transport::Server;
 
 pub(crate) use self::cluster::Survey;
+pub(crate) use self::write_queue::WriteQueues;
 use crate::node::Core;
 use crate::security::{self, Connection, Gate};
 use crate::{Error, ErrorKind, Result};

@@ -7,6 +7,7 @@ use concord_proto::PUBLIC_DESCRIPTORS;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use prost_reflect::DescriptorPool;
+use tokio::sync::Semaphore;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 use tonic_health::pb::health_check_response::ServingStatus;
@@ -19,12 +20,15 @@ use crate::{Error, Result};
 
 /// How often a watch looks for a change.
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+/// Anyone may watch, so their number is bounded.
+const WATCHES_MAX: usize = 1024;
 /// The most bytes in a request, which holds no more than a name.
 const REQUEST_BYTES_MAX: usize = 4 << 10;
 
 pub(super) fn add_health_and_reflection(routes: Routes, core: &Arc<Core>) -> Result<Routes> {
     let public = DescriptorPool::decode(PUBLIC_DESCRIPTORS).map_err(Error::internal)?;
-    let health = HealthServer::new(Readiness { core: core.clone(), public });
+    let health =
+        HealthServer::new(Readiness { core: core.clone(), public, watches: Arc::new(Semaphore::new(WATCHES_MAX)) });
     let reflection = || {
         Builder::configure()
             .register_encoded_file_descriptor_set(PUBLIC_DESCRIPTORS)
@@ -41,6 +45,7 @@ pub(super) fn add_health_and_reflection(routes: Routes, core: &Arc<Core>) -> Res
 struct Readiness {
     core: Arc<Core>,
     public: DescriptorPool,
+    watches: Arc<Semaphore>,
 }
 
 impl Readiness {
@@ -67,13 +72,15 @@ impl Health for Readiness {
     type WatchStream = BoxStream<'static, Result<HealthCheckResponse, Status>>;
 
     async fn watch(&self, request: Request<HealthCheckRequest>) -> Result<Response<Self::WatchStream>, Status> {
-        let start = (self.clone(), request.into_inner().service, None::<ServingStatus>);
-        let changes = stream::unfold(start, |(readiness, service, last)| async move {
+        let too_many = |_| Status::resource_exhausted(format!("{WATCHES_MAX} watches are open; use Check"));
+        let place = self.watches.clone().try_acquire_owned().map_err(too_many)?;
+        let start = (self.clone(), request.into_inner().service, None::<ServingStatus>, place);
+        let changes = stream::unfold(start, |(readiness, service, last, place)| async move {
             loop {
                 let status = readiness.status(&service).await;
                 if Some(status) != last {
                     let response = HealthCheckResponse { status: status.into() };
-                    return Some((Ok::<_, Status>(response), (readiness, service, Some(status))));
+                    return Some((Ok::<_, Status>(response), (readiness, service, Some(status), place)));
                 }
                 tokio::time::sleep(WATCH_INTERVAL).await;
             }

@@ -6,7 +6,6 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use concord_codec::{KEY_BYTES_MAX, Table, filter, version};
-use concord_proto::internal::shard_command::Command;
 use concord_proto::internal::{RowWrite, ShardRoute, Write, row_write};
 use concord_proto::v1::mutation::{Action, Condition};
 use concord_proto::v1::{
@@ -51,12 +50,12 @@ fn encode(table: &Table, mutation: &Mutation) -> Result<RowWrite> {
 }
 
 impl Member {
-    pub(super) async fn write(&self, request: WriteRequest, deadline: Deadline) -> Result<WriteResponse> {
+    pub(super) async fn write(self: &Arc<Self>, request: WriteRequest, deadline: Deadline) -> Result<WriteResponse> {
         self.write_if(&request.table, &request.mutations, None, deadline).await
     }
 
     async fn write_if(
-        &self,
+        self: &Arc<Self>,
         table: &str,
         mutations: &[Mutation],
         only_if: Option<&Filter>,
@@ -82,7 +81,7 @@ impl Member {
     }
 
     async fn write_pending(
-        &self,
+        self: &Arc<Self>,
         catalog: Arc<Catalog>,
         table: Arc<Table>,
         mutations: &[Mutation],
@@ -126,10 +125,10 @@ impl Member {
                 only_if: only_if.clone(),
             };
             async move {
-                let outcome = self.change_shard(shard.id, Command::Write(write), deadline).await;
+                let outcome = self.write_to_shard(shard.id, write, deadline).await;
                 let outcome = outcome.map_err(|error| error.within(name_range(table, &shard)))?;
                 let mut results = results.lock();
-                numbers.into_iter().zip(outcome.results).for_each(|(number, result)| results[number] = Some(result));
+                numbers.into_iter().zip(outcome).for_each(|(number, result)| results[number] = Some(result));
                 Ok(())
             }
         };
@@ -144,7 +143,7 @@ impl Member {
     }
 
     pub(super) async fn delete_where(
-        &self,
+        self: &Arc<Self>,
         request: DeleteWhereRequest,
         deadline: Deadline,
     ) -> Result<DeleteWhereResponse> {
@@ -162,7 +161,12 @@ impl Member {
     }
 
     /// The filter is checked again as each delete is applied, so a row that has changed since is kept.
-    async fn delete_found(&self, request: DeleteWhereRequest, deleted: &mut u64, deadline: Deadline) -> Result<()> {
+    async fn delete_found(
+        self: &Arc<Self>,
+        request: DeleteWhereRequest,
+        deleted: &mut u64,
+        deadline: Deadline,
+    ) -> Result<()> {
         let DeleteWhereRequest { table, filter, within } = request;
         let only_if = filter.clone().unwrap_or_else(|| Filter::and([]));
         let schema = self.fresh_catalog(deadline).await?.table(&table)?.clone();

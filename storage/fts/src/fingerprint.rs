@@ -6,7 +6,6 @@ use concord_codec::Corrupt;
 use concord_codec::cells::{self, Cell};
 use concord_codec::ordered::Ordered;
 use foldhash::quality::FixedState;
-use tantivy::schema::IndexRecordOption;
 
 use crate::segment::stored_form;
 use crate::{FileError, Parser, Part, TrackedFtsIndexMeta};
@@ -67,16 +66,13 @@ impl Fingerprint {
             .values
             .for_each(|doc, col_id, value| self.add(key_hashes[doc as usize], hash(value, !col_id as usize), 1))?;
         for (position, column) in segment.columns.iter().enumerate() {
-            let mut terms = column.terms().stream()?;
+            let mut terms = column.terms.stream()?;
             while let Some((token, info)) = terms.next() {
                 let token_hash = hash(token, position);
-                let mut block = column.read_block_postings_from_terminfo(info, IndexRecordOption::WithFreqs)?;
-                while !block.docs().is_empty() {
-                    for (&doc, &times) in block.docs().iter().zip(block.freqs()) {
-                        self.add(key_hashes[doc as usize], token_hash, times);
-                    }
-                    block.advance();
-                }
+                column.list(info).for_each_block(true, |docs, counts| {
+                    let postings = docs.iter().zip(counts);
+                    postings.for_each(|(&doc, &count)| self.add(key_hashes[doc as usize], token_hash, count + 1));
+                });
             }
         }
         Ok(())

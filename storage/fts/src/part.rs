@@ -97,6 +97,14 @@ impl Part {
         self.hide(found.collect());
     }
 
+    /// Clears the bits of the documents that are not live, in a mask for each window of the segment.
+    pub(crate) fn keep_live(&self, masks: &mut [u64]) {
+        masks.iter_mut().zip(&self.dead[..]).for_each(|(mask, dead)| *mask &= !dead);
+        if !self.is_whole_segment() {
+            masks.iter_mut().enumerate().for_each(|(window, mask)| *mask &= !self.dead_in(window));
+        }
+    }
+
     pub(crate) fn live_docs(&self) -> impl Iterator<Item = u32> {
         self.docs.clone().filter(|&doc| self.is_live(doc))
     }

@@ -350,11 +350,20 @@ impl Store {
             for family in [Family::Rows, Family::Tombstones] {
                 self.engine.db.compact_range_cf(self.engine.family(family), Some(&range.start), Some(&range.end));
             }
-            // The write-ahead log still has the rows until every family that wrote to it is flushed.
-            for family in [Family::Records, Family::Marks] {
-                if let Err(error) = self.engine.db.flush_cf(self.engine.family(family)) {
-                    tracing::warn!(%error, "could not flush after dropping rows");
-                }
+            self.flush();
+        }
+    }
+
+    /// Grows with every write to any shard.
+    pub fn writes(&self) -> u64 {
+        self.engine.db.latest_sequence_number()
+    }
+
+    /// Frees the write buffers, and the write-ahead log, which stays until every family that wrote to it is flushed.
+    pub fn flush(&self) {
+        for family in [Family::Records, Family::Rows, Family::Tombstones, Family::Marks] {
+            if let Err(error) = self.engine.db.flush_cf(self.engine.family(family)) {
+                tracing::warn!(%error, "could not flush the rows");
             }
         }
     }

@@ -15,6 +15,9 @@ const STEPS: f64 = (i16::MAX as usize - 4 * DISTINCT_TERMS_MAX - 256) as f64;
 /// Windows are passed over in blocks of this many.
 const BLOCK_WINDOWS: usize = 32;
 
+/// Where the blocks are too few to tell, every so many windows stand for the others.
+const SAMPLE_STEP: usize = 13;
+
 /// Turns a saturation that a summary stored into a bound for this query.
 ///
 /// A stored saturation is `x / (1 + x)`, where `x` is frequency over damping. Weights and another
@@ -129,10 +132,11 @@ impl WindowBounds {
 
     /// A sum that about `windows` of the best windows reach, or 0 if it takes them all.
     pub fn reached_by(&self, windows: usize) -> i16 {
-        if windows >= self.peaks.len() {
-            return 0;
-        }
-        *self.peaks.clone().select_nth_unstable_by(windows, |a, b| b.cmp(a)).1
+        let (mut sample, rank): (Vec<i16>, _) = match windows < self.peaks.len() / 2 {
+            true => (self.peaks.clone(), windows),
+            false => (self.sums.iter().step_by(SAMPLE_STEP).copied().collect(), windows / SAMPLE_STEP),
+        };
+        if rank >= sample.len() { 0 } else { *sample.select_nth_unstable_by(rank, |a, b| b.cmp(a)).1 }
     }
 
     /// Calls `visit` in order for the windows with sums from `lowest` to `highest`. It returns the

@@ -8,12 +8,11 @@ use std::io;
 
 use concord_codec::KeyRange;
 use tantivy::postings::TermInfo;
-use tantivy::schema::IndexRecordOption;
 
 use super::docs_in;
-use super::token::Token;
+use super::token::{Token, count_bits};
 use crate::query::{Expander, SearchedColumn};
-use crate::segment::{Columns, TokenCursor, WINDOW_DOCS, set_bits};
+use crate::segment::{Columns, List, TokenCursor, WINDOW_DOCS, mark, set_bits};
 use crate::{Part, Query, Scorer, SearchError};
 
 /// Each leading token makes bounds looser, and a visit to a window slower.
@@ -42,7 +41,7 @@ fn for_each_fitting(
     expander: &Expander,
     mut visit: impl FnMut(&[u8], &TermInfo),
 ) -> io::Result<()> {
-    let (dictionary, mut single) = (columns[position].terms(), Vec::new());
+    let (dictionary, mut single) = (&columns[position].terms, Vec::new());
     match expander {
         Expander::Prefix { start, stem } => {
             let KeyRange { start, end } = KeyRange::of_prefix(start.to_vec());
@@ -53,7 +52,7 @@ fn for_each_fitting(
             single.extend(stem.clone());
         }
         Expander::Near(automaton) => {
-            columns.tokens[position].for_each_near(automaton, |token| single.push(token.into()));
+            columns[position].tokens.for_each_near(automaton, |token| single.push(token.into()));
         }
     }
     single
@@ -61,39 +60,23 @@ fn for_each_fitting(
         .try_for_each(|token| dictionary.get(token).map(|info| info.iter().for_each(|info| visit(token, info))))
 }
 
-/// Calls `visit(number among the searched columns, documents, occurrences)` for all postings.
+/// Calls `visit(number among the searched columns, documents, occurrences less one)` for all postings.
 fn for_each_block(
     infos: &Infos,
     part: &Part,
     query: &Query,
-    record: IndexRecordOption,
+    counted: bool,
     mut visit: impl FnMut(usize, &[u32], &[u32]),
 ) -> Result<(), SearchError> {
+    let mut list = List::new();
     for (number, (infos, column)) in infos.iter().zip(&query.columns).enumerate() {
-        let (column, Some(first)) = (&part.segment.columns[column.position], infos.first()) else { continue };
-        let mut block = column.read_block_postings_from_terminfo(first, record)?;
         for info in infos {
             query.go_on()?;
-            column.reset_block_postings_from_terminfo(info, &mut block)?;
-            while !block.docs().is_empty() {
-                visit(number, block.docs(), block.freqs());
-                block.advance();
-            }
+            list.open(&part.segment.columns[column.position].postings, info);
+            list.for_each_block(counted, |docs, counts| visit(number, docs, counts));
         }
     }
     Ok(())
-}
-
-/// Sets the bits of the documents that have one of the tokens.
-fn mark(mut documents: Vec<u64>, infos: &Infos, part: &Part, query: &Query) -> Result<Vec<u64>, SearchError> {
-    for_each_block(infos, part, query, IndexRecordOption::Basic, |_, docs, _| {
-        let mut set = |doc: u32| documents[(doc / WINDOW_DOCS) as usize] |= 1 << (doc % WINDOW_DOCS);
-        // Neighbours often share a window, and each would wait for the store before it.
-        let quarter = docs.len() / 4;
-        (0..quarter).for_each(|at| (0..4).for_each(|lane| set(docs[lane * quarter + at])));
-        docs[4 * quarter..].iter().copied().for_each(set);
-    })?;
-    Ok(documents)
 }
 
 impl Expansion {
@@ -119,23 +102,20 @@ impl Expansion {
         let tokens: BTreeSet<_> = frequent.into_iter().map(|(_, token)| token).collect();
         let leading = tokens.iter().filter_map(|token| Token::look_up(segment, token).transpose());
         let leading = leading.collect::<Result<Vec<_>, _>>()?;
-        let take_leading = |(others, column): (&mut Vec<TermInfo>, &SearchedColumn)| {
-            let infos: Vec<_> = leading.iter().filter_map(|token| token.infos[column.position].clone()).collect();
-            others.retain(|other| !infos.contains(other));
-            infos
-        };
-        let of_leading = others.iter_mut().zip(&query.columns).map(take_leading).collect();
-
-        let other_documents = mark(vec![0; segment.windows()], &others, part, query)?;
-        let mut documents = mark(other_documents.clone(), &of_leading, part, query)?;
-        if part.has_dead() || !part.is_whole_segment() {
-            documents.iter_mut().enumerate().for_each(|(window, mask)| *mask &= !part.dead_in(window));
+        for (others, column) in others.iter_mut().zip(&query.columns) {
+            others.retain(|other| leading.iter().all(|token| token.infos[column.position].as_ref() != Some(other)));
         }
+
+        let mut other_documents = vec![0; segment.windows()];
+        for_each_block(&others, part, query, false, |_, docs, _| mark(&mut other_documents, docs))?;
+        let mut documents = other_documents.clone();
+        leading.iter().for_each(|token| token.mark(segment, query, &mut documents));
+        part.keep_live(&mut documents);
         Ok(Some(Self { leading, others, other_documents, documents, postings }))
     }
 
     pub fn live_documents(&self) -> u64 {
-        self.documents.iter().map(|mask| u64::from(mask.count_ones())).sum()
+        count_bits(&self.documents)
     }
 
     /// Counts the occurrences of the tokens that do not lead, in the documents of the `possible` windows.
@@ -153,33 +133,27 @@ impl Expansion {
         }
         let mut found = Occurrences { places, windows, width: query.columns.len(), counts: Vec::new() };
         found.counts = vec![0; total as usize * found.width];
-        for_each_block(&self.others, part, query, IndexRecordOption::WithFreqs, |column, docs, counts| {
+        for_each_block(&self.others, part, query, true, |column, docs, counts| {
             for (&doc, &count) in docs.iter().zip(counts) {
                 if let Some(at) = found.locate(doc) {
-                    found.counts[at + column] += count;
+                    found.counts[at + column] += count + 1;
                 }
             }
         })?;
         Ok(found)
     }
 
-    pub fn cursor<'s>(
-        &self,
-        part: &Part,
-        query: &'s Query,
-        others: Option<&'s Occurrences>,
-    ) -> Result<ExpansionCursor<'s>, SearchError> {
-        let open = |token: &Token| token.cursor(&part.segment, query, IndexRecordOption::WithFreqs);
-        let (leading, counts) =
-            (self.leading.iter().map(open), vec![[0; WINDOW_DOCS as usize]; part.segment.columns.len()]);
-        Ok(ExpansionCursor { columns: &query.columns, leading: leading.collect::<Result<_, _>>()?, others, counts })
+    pub fn cursor<'s>(&self, part: &'s Part, query: &'s Query, others: Option<&'s Occurrences>) -> ExpansionCursor<'s> {
+        let leading = self.leading.iter().map(|token| token.cursor(&part.segment, query)).collect();
+        let counts = vec![[0; WINDOW_DOCS as usize]; part.segment.columns.len()];
+        ExpansionCursor { columns: &query.columns, leading, others, counts }
     }
 }
 
 /// Moves forward only.
 pub(super) struct ExpansionCursor<'s> {
     columns: &'s [SearchedColumn],
-    leading: Vec<TokenCursor>,
+    leading: Vec<TokenCursor<'s>>,
     others: Option<&'s Occurrences>,
     /// By column position and place in the window; all 0 between calls.
     counts: Vec<[u32; WINDOW_DOCS as usize]>,
@@ -193,7 +167,9 @@ impl ExpansionCursor<'_> {
             counts[position][place] += count;
             found |= 1 << place;
         };
-        leading.iter_mut().for_each(|cursor| cursor.for_each_in(window, &mut add));
+        leading
+            .iter_mut()
+            .for_each(|cursor| cursor.for_each_in(window, |place, position, list| add(place, position, list.count())));
         for (place, counts) in others.iter().flat_map(|others| others.in_window(window)) {
             columns.iter().zip(counts).for_each(|(column, &count)| add(place, column.position, count));
         }

@@ -3,8 +3,6 @@
 use std::borrow::Cow;
 use std::ops::ControlFlow;
 
-use tantivy::schema::IndexRecordOption;
-
 use super::filter::Filter;
 use super::phrase::PhraseCursor;
 use super::{Postings, Scope};
@@ -15,7 +13,9 @@ use crate::segment::TokenCursor;
 /// A query's tree over one segment. It moves forward only: each call must name a later window.
 pub(super) enum Matcher<'s> {
     Nothing,
-    Token(TokenCursor),
+    Token(TokenCursor<'s>),
+    /// A token's stored masks.
+    Stored(&'s [[u8; 8]]),
     Phrase(PhraseCursor<'s>),
     /// A mask for each window.
     Listed(&'s [u64]),
@@ -36,9 +36,10 @@ impl<'s> Matcher<'s> {
                 return Ok(match scope.postings(term) {
                     None => Self::Nothing,
                     Some(Postings::Token(token)) => {
-                        Self::Token(token.cursor(&scope.part.segment, scope.query, IndexRecordOption::Basic)?)
+                        let cursor = || Self::Token(token.cursor(&scope.part.segment, scope.query));
+                        token.masks(scope.query).map_or_else(cursor, Self::Stored)
                     }
-                    Some(Postings::Phrase(tokens)) => Self::Phrase(PhraseCursor::new(scope, term, &tokens)?),
+                    Some(Postings::Phrase(tokens)) => Self::Phrase(PhraseCursor::new(scope, term, &tokens)),
                     Some(Postings::Expansion(expansion)) => Self::Listed(&expansion.documents),
                 });
             }
@@ -58,6 +59,7 @@ impl<'s> Matcher<'s> {
             _ if among == 0 => 0,
             Self::Nothing => 0,
             Self::Token(cursor) => cursor.mask(window) & among,
+            Self::Stored(masks) => u64::from_le_bytes(masks[window]) & among,
             Self::Listed(masks) => masks[window] & among,
             Self::Phrase(cursor) => {
                 let mut found = 0;

@@ -1,10 +1,12 @@
 //! Searching one part, in two steps: its statistics, and then, with those of the whole table, its hits.
 
+mod all_matches;
 mod bounds;
 mod counting;
 mod expansion;
 mod filter;
 mod matches;
+mod pass;
 mod phrase;
 mod ranked;
 mod rebound;
@@ -19,8 +21,9 @@ use std::sync::Arc;
 use self::counting::Counter;
 use self::expansion::Expansion;
 use self::sorting::Sorter;
-use self::token::Token;
+use self::token::{Token, count_bits};
 use crate::query::{Clauses, Node, Pattern};
+use crate::segment::summary::Summary;
 use crate::segment::{WINDOW_DOCS, set_bits};
 use crate::{Findings, Part, Place, Query, Scorer, SearchError, Statistics};
 
@@ -38,6 +41,8 @@ pub struct PartSearch {
     part: Arc<Part>,
     /// For each pattern; `None` if the segment lacks it.
     found: Vec<Option<Found>>,
+    /// The stored pairs of each phrase without slop, with its term.
+    pairs: Vec<(usize, Summary)>,
 }
 
 /// All that the second step works with.
@@ -84,7 +89,17 @@ impl PartSearch {
             (_, None) => Ok(None),
         };
         let found = query.patterns.iter().zip(&query.expanders).map(look_up).collect::<Result<_, SearchError>>()?;
-        Ok(Self { part, found })
+        let mut pairs = Vec::new();
+        for (number, term) in query.terms.iter().enumerate().filter(|(_, term)| term.slop == 0) {
+            for two in term.patterns.windows(2) {
+                if let (Pattern::Exact(first), Pattern::Exact(second)) =
+                    (&query.patterns[two[0]], &query.patterns[two[1]])
+                {
+                    pairs.extend(part.segment.look_up_pair(first, second)?.map(|pair| (number, pair)));
+                }
+            }
+        }
+        Ok(Self { part, found, pairs })
     }
 
     /// The most postings that the search can read, as a measure of its cost.
@@ -132,12 +147,17 @@ impl PartSearch {
             _ => None,
         };
         let mut count = 0;
-        if sorter.is_some() || known_count.is_none() || !selection.count_by.is_empty() {
-            matches::for_each_window(scope, &query.tree, 0, |window, mask| {
-                count += u64::from(mask.count_ones());
+        let reads_values = sorter.is_some() || !selection.count_by.is_empty();
+        if reads_values || known_count.is_none() {
+            let masks = all_matches::find(scope)?;
+            count = count_bits(&masks);
+            for (window, mask) in
+                masks.into_iter().enumerate().take_while(|_| reads_values).filter(|(_, mask)| *mask != 0)
+            {
+                query.go_on()?;
                 sorter.iter_mut().for_each(|sorter| sorter.add(window, mask));
-                counter.add(window, mask, findings).map(ControlFlow::Continue)
-            })?;
+                counter.add(window, mask, findings)?;
+            }
         }
         findings.count += known_count.unwrap_or(count);
         sorter.into_iter().try_for_each(|sorter| sorter.finish(findings))?;
@@ -148,7 +168,7 @@ impl PartSearch {
     fn rows_with(&self, query: &Query, pattern: usize) -> Result<u64, SearchError> {
         query.go_on()?;
         Ok(match (&self.found[pattern], &query.patterns[pattern]) {
-            (Some(Found::Token(token)), Pattern::Exact(text)) => token.live_documents(&self.part, query, text)?.into(),
+            (Some(Found::Token(token)), Pattern::Exact(text)) => token.live_documents(&self.part, query, text).into(),
             (Some(Found::Expansion(expansion)), _) => expansion.live_documents(),
             _ => 0,
         })
@@ -190,7 +210,9 @@ impl<'s> Scope<'s> {
         match postings {
             Postings::Token(token) => token.summary.bounds(windows),
             Postings::Phrase(tokens) => {
-                let stored = tokens.iter().map(|token| token.summary.bounds(windows));
+                let pairs = self.search.pairs.iter().filter(|(of, _)| *of == term).map(|(_, pair)| pair);
+                let stored =
+                    tokens.iter().map(|token| &token.summary).chain(pairs).map(|summary| summary.bounds(windows));
                 phrase::bounds(stored, self.query.terms[term].slop, windows).into()
             }
             Postings::Expansion(expansion) => expansion.documents.iter().map(|&mask| u8::from(mask != 0)).collect(),

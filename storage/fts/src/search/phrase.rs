@@ -1,14 +1,12 @@
 //! Finding a phrase in a segment, column by column, led by its rarest token there.
 
-use tantivy::DocSet;
-use tantivy::postings::{Postings, SegmentPostings};
-use tantivy::schema::IndexRecordOption;
-
 use super::Scope;
 use super::token::Token;
-use crate::SearchError;
 use crate::query::Term;
-use crate::segment::WINDOW_DOCS;
+use crate::segment::{END, List, Positions, WINDOW_DOCS};
+
+/// Up to this many positions are compared each with each.
+const FEW_POSITIONS: usize = 32;
 
 /// A bound for each window. A phrase occurs no more often than any of its tokens, except
 /// that with slop several occurrences can share all but their first.
@@ -27,66 +25,88 @@ pub(super) fn bounds(of_tokens: impl Iterator<Item = impl AsRef<[u8]>>, slop: u3
 pub(super) struct PhraseCursor<'s> {
     term: &'s Term,
     /// Those that have every token.
-    columns: Vec<PhraseColumn>,
+    columns: Vec<PhraseColumn<'s>>,
     /// For each token of the phrase, in the current document.
     positions: Vec<Vec<u32>>,
 }
 
-struct PhraseColumn {
+struct PhraseColumn<'s> {
     position: usize,
     /// With their places in the phrase, rarest first.
-    tokens: Vec<(usize, SegmentPostings)>,
+    tokens: Vec<(usize, List<'s>, Positions<'s>)>,
+    /// No earlier document that was not looked at yet has the phrase.
+    next: u32,
 }
 
-impl PhraseColumn {
-    /// The first document from `doc` on that has every token or, if none is below `end`, one that is not.
+impl PhraseColumn<'_> {
+    /// The first document from `doc` on that has the two rarest tokens or, if none is below `end`, one that is not.
     #[inline]
-    fn align(&mut self, mut doc: u32, end: u32) -> u32 {
-        'candidates: while doc < end {
-            for (nth, (_, postings)) in self.tokens.iter_mut().enumerate() {
-                let found = if postings.doc() < doc { postings.seek(doc) } else { postings.doc() };
-                if std::mem::replace(&mut doc, found) != found && (nth > 0 || found >= end) {
-                    continue 'candidates;
-                }
-            }
-            break;
+    fn align(&mut self, doc: u32, end: u32) -> u32 {
+        let [(_, rarest, _), (_, second, _), ..] = &mut self.tokens[..] else { return end };
+        let mut doc = rarest.seek(doc);
+        while doc < end && second.seek(doc) != doc {
+            doc = rarest.seek(second.doc);
         }
         doc
+    }
+
+    /// The phrase's occurrences in the aligned document. Later tokens are read only while it may be there.
+    #[inline]
+    fn count(&mut self, doc: u32, term: &Term, found: &mut [Vec<u32>]) -> u32 {
+        let (rarest, is_long) = (self.tokens[0].0, self.tokens.len() > 2);
+        for (place, list, positions) in &mut self.tokens {
+            if list.seek(doc) != doc {
+                return 0;
+            }
+            positions.read(list, &mut found[*place]);
+            let fits = |&at: &u32| found[*place].contains(&(at + *place as u32).wrapping_sub(rarest as u32));
+            let is_short = found[*place].len() <= FEW_POSITIONS;
+            if is_long && term.slop == 0 && is_short && !found[rarest].iter().any(fits) {
+                return 0;
+            }
+        }
+        let mut count = 0;
+        term.for_each_occurrence(|nth| &found[nth], |_, _| count += 1);
+        count
     }
 }
 
 impl<'s> PhraseCursor<'s> {
-    pub fn new(scope: Scope<'s>, term: usize, tokens: &[&Token]) -> Result<Self, SearchError> {
+    pub fn new(scope: Scope<'s>, term: usize, tokens: &[&Token]) -> Self {
         let mut columns = Vec::new();
         for position in scope.query.columns.iter().map(|column| column.position) {
             let infos = tokens.iter().enumerate().map(|(place, token)| Some((place, token.infos[position].as_ref()?)));
             let Some(mut infos) = infos.collect::<Option<Vec<_>>>() else { continue };
             infos.sort_by_key(|(_, info)| info.doc_freq);
-            let (column, record) = (&scope.part.segment.columns[position], IndexRecordOption::WithFreqsAndPositions);
-            let open =
-                |(place, info)| column.read_postings_from_terminfo(info, record).map(|postings| (place, postings));
-            columns.push(PhraseColumn { position, tokens: infos.into_iter().map(open).collect::<Result<_, _>>()? });
+            let column = &scope.part.segment.columns[position];
+            let tokens = infos.into_iter().map(|(place, info)| (place, column.list(info), column.positions(info)));
+            columns.push(PhraseColumn { position, tokens: tokens.collect(), next: 0 });
         }
-        Ok(Self { term: &scope.query.terms[term], columns, positions: vec![Vec::new(); tokens.len()] })
+        Self { term: &scope.query.terms[term], columns, positions: vec![Vec::new(); tokens.len()] }
+    }
+
+    /// No window before this one, among those not yet asked for, has the phrase.
+    #[inline]
+    pub fn next_window(&self) -> usize {
+        (self.columns.iter().fold(END, |next, column| column.next.min(next)) / WINDOW_DOCS) as usize
     }
 
     /// Calls `visit(place in the window, column position, occurrences)` for the documents of
     /// `among` that have the phrase, column by column.
     pub fn for_each_among(&mut self, window: usize, among: u64, mut visit: impl FnMut(usize, usize, u32)) {
         let (start, Self { term, columns, positions }) = (window as u32 * WINDOW_DOCS, self);
-        for column in columns {
+        for column in columns.iter_mut().filter(|column| column.next < start + WINDOW_DOCS) {
             let mut left = among;
             while left != 0 {
-                let place = column.align(start + left.trailing_zeros(), start + WINDOW_DOCS) - start;
+                column.next = column.align(start + left.trailing_zeros(), start + WINDOW_DOCS);
+                let place = column.next - start;
                 if place >= WINDOW_DOCS {
                     break;
                 }
                 if left >> place & 1 == 1 {
-                    column.tokens.iter_mut().for_each(|(nth, postings)| postings.positions(&mut positions[*nth]));
-                    let mut count = 0;
-                    term.for_each_occurrence(|nth| &positions[nth], |_, _| count += 1);
-                    if count > 0 {
-                        visit(place as usize, column.position, count);
+                    match column.count(column.next, term, positions) {
+                        0 => {}
+                        count => visit(place as usize, column.position, count),
                     }
                 }
                 left &= !1 << place;

@@ -4,11 +4,9 @@
 //! A saturation is `x / (1 + x)`, where `x`, the *ratio*, is frequency over damping. The ratios of
 //! a document's tokens and columns add up, so the sum of their highest in a window is a bound.
 
-use std::io;
 use std::sync::Arc;
 
 use tantivy::postings::TermInfo;
-use tantivy::schema::IndexRecordOption;
 
 use super::token::Token;
 use crate::query::SearchedColumn;
@@ -62,20 +60,20 @@ impl<'s> Growth<'s> {
     }
 
     /// A bound for each window of these tokens together, on top of `ratios`.
-    pub fn bounds<'t>(&self, mut ratios: Vec<f32>, tokens: impl IntoIterator<Item = &'t Token>) -> io::Result<Vec<u8>> {
+    pub fn bounds<'t>(&self, mut ratios: Vec<f32>, tokens: impl IntoIterator<Item = &'t Token>) -> Vec<u8> {
         ratios.resize(self.segment.windows(), 0.0);
-        tokens.into_iter().try_for_each(|token| self.add_token(token, &mut ratios))?;
+        tokens.into_iter().for_each(|token| self.add_token(token, &mut ratios));
         let bound = |ratio: f32| {
             // Adding 2^23 rounds to a whole number in the low bits, many times faster than a cast.
             let steps = (STEPS + 0.5 + MARGIN - STEPS / (1.0 + ratio)).min(STEPS) + 8_388_608.0;
             if ratio > 0.0 { steps.to_bits() as u8 } else { 0 }
         };
-        Ok(ratios.iter().copied().map(bound).collect())
+        ratios.iter().copied().map(bound).collect()
     }
 
     /// The stored bounds count at the weight of the columns with many postings. What another
     /// column weighs beyond that is read from its postings.
-    fn add_token(&self, token: &Token, ratios: &mut [f32]) -> io::Result<()> {
+    fn add_token(&self, token: &Token, ratios: &mut [f32]) {
         let columns = || {
             let with_info = |column: &'s SearchedColumn| Some((column, token.infos[column.position].as_ref()?));
             self.scorer.query.columns.iter().filter_map(with_info)
@@ -94,25 +92,21 @@ impl<'s> Growth<'s> {
                     .for_each_bound(|window, stored| ratios[window] += grown(stored) * subset.growths[window]),
             }
         }
-        let mut heavier = columns().filter(|(column, _)| column.weight > base);
-        heavier.try_for_each(|(column, info)| self.add_postings(column.position, info, column.weight - base, ratios))
+        let heavier = columns().filter(|(column, _)| column.weight > base);
+        heavier.for_each(|(column, info)| self.add_postings(column.position, info, column.weight - base, ratios));
     }
 
-    fn add_postings(&self, position: usize, info: &TermInfo, weight: f64, ratios: &mut [f32]) -> io::Result<()> {
-        let mut block =
-            self.segment.columns[position].read_block_postings_from_terminfo(info, IndexRecordOption::WithFreqs)?;
+    fn add_postings(&self, position: usize, info: &TermInfo, weight: f64, ratios: &mut [f32]) {
         let (mut last_window, mut before) = (usize::MAX, 0.0);
-        while !block.docs().is_empty() {
-            for (&doc, &count) in block.docs().iter().zip(block.freqs()) {
+        self.segment.columns[position].list(info).for_each_block(true, |docs, counts| {
+            for (&doc, &count) in docs.iter().zip(counts) {
                 let window = (doc / WINDOW_DOCS) as usize;
                 if std::mem::replace(&mut last_window, window) != window {
                     before = ratios[window];
                 }
                 let damping = self.scorer.damping(|position| self.segment.lengths.get(doc, position));
-                ratios[window] = ratios[window].max(before + (weight * f64::from(count) / damping) as f32);
+                ratios[window] = ratios[window].max(before + (weight * f64::from(count + 1) / damping) as f32);
             }
-            block.advance();
-        }
-        Ok(())
+        });
     }
 }

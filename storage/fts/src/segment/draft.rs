@@ -17,6 +17,7 @@ use tantivy::termdict::TermMerger;
 use tantivy::{Directory, Index, IndexSettings, TantivyError};
 
 use super::keys::KeyListWriter;
+use super::pairs::Commonest;
 use super::summary_table::SummaryTableWriter;
 use super::{Columns, Lengths, SegmentDirectory, TermInfos, Values, summary};
 use crate::{FileError, FileWriter, SegmentInfo, TrackedFtsIndexMeta};
@@ -31,7 +32,7 @@ pub(crate) struct Draft<'m> {
     deleted_keys: KeyListWriter,
     lengths: Lengths,
     values: OwnedBytes,
-    summarised_postings_min: u32,
+    is_lasting: bool,
 }
 
 impl<'m> Draft<'m> {
@@ -70,22 +71,18 @@ impl<'m> Draft<'m> {
         let mut metas = index.load_metas()?;
         metas.segments.push(segment.meta().clone());
         directory.atomic_write("meta.json".as_ref(), &serde_json::to_vec(&metas).map_err(std::io::Error::from)?)?;
-        Ok(Self {
-            meta,
-            directory,
-            keys,
-            deleted_keys,
-            lengths,
-            values,
-            summarised_postings_min: SUMMARISED_POSTINGS_MIN,
-        })
+        Ok(Self { meta, directory, keys, deleted_keys, lengths, values, is_lasting: false })
     }
 
-    /// For a segment that will be searched for long. A small one, such as each of a table's many
-    /// shards has, stores summaries of rarer tokens, so that a table needs about as many made anew
-    /// for a search however it is cut.
+    /// For a segment that will be searched for long, and so is worth more summaries.
     pub(super) fn lasting(self) -> Self {
-        Self { summarised_postings_min: (self.keys.len() / 8192).clamp(8, SUMMARISED_POSTINGS_MIN), ..self }
+        Self { is_lasting: true, ..self }
+    }
+
+    /// A small lasting segment, such as each of a table's many shards has, stores summaries of rarer
+    /// tokens, so that a table needs about as many made anew for a search however it is cut.
+    fn summarised_postings_min(&self) -> u32 {
+        if self.is_lasting { self.keys.len() / 8192 } else { u32::MAX }.clamp(8, SUMMARISED_POSTINGS_MIN)
     }
 
     /// Adds the segment to a file, unless it has neither documents nor deleted keys.
@@ -128,19 +125,24 @@ impl<'m> Draft<'m> {
         contents: &mut SegmentContents,
     ) -> Result<(), FileError> {
         let columns = Columns::open(self.directory.clone(), self.meta)?;
-        let mut tokens =
-            TermMerger::new(columns.iter().map(|column| column.terms().stream()).collect::<Result<_, _>>()?);
+        let mut tokens = TermMerger::new(columns.iter().map(|column| column.terms.stream()).collect::<Result<_, _>>()?);
         let (mut table, offset) = (SummaryTableWriter::default(), file.written());
-        let mut encoded = Vec::new();
+        let (mut encoded, mut commonest) = (Vec::new(), Commonest::default());
         while tokens.advance() {
             let mut infos: TermInfos = smallvec![None; columns.len()];
             tokens.current_segment_ords_and_term_infos().for_each(|(position, info)| infos[position] = Some(info));
-            if infos.iter().flatten().map(|info| info.doc_freq).sum::<u32>() < self.summarised_postings_min {
+            if infos.iter().flatten().map(|info| info.doc_freq).sum::<u32>() < self.summarised_postings_min() {
                 continue;
             }
             encoded.clear();
-            let documents = summary::write(&columns, &self.lengths, &infos, &mut encoded)?;
+            let documents = summary::write(&columns, &self.lengths, &infos, &mut encoded);
             file.section(&table.add(tokens.key(), documents, &infos, &encoded))?;
+            if self.is_lasting {
+                commonest.offer(tokens.key(), documents, &infos, &self.lengths);
+            }
+        }
+        for (pair, summary) in commonest.summaries(&columns, &self.lengths) {
+            file.section(&table.add(&pair, 0, &smallvec![None; columns.len()], &summary))?;
         }
         contents.summaries = Some(Extent { offset, length: table.records_bytes() });
         contents.summary_slots = file.section(&table.slots())?;

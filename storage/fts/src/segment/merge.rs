@@ -11,13 +11,12 @@ use std::sync::Arc;
 
 use concord_codec::KeyRange;
 use tantivy::columnar::RowAddr;
-use tantivy::postings::{FieldSerializer, Postings, SegmentPostings};
-use tantivy::schema::IndexRecordOption;
+use tantivy::postings::FieldSerializer;
 use tantivy::termdict::TermMerger;
-use tantivy::{DocSet, TERMINATED};
 
 use super::draft::Draft;
 use super::keys::{KeyList, KeyListWriter};
+use super::list::{END, List, Positions};
 use super::values::Values;
 use crate::{FileError, Part, TrackedFtsIndexMeta};
 
@@ -119,7 +118,8 @@ fn for_each_newest(lists: &[(&KeyList, Range<u32>)], mut visit: impl FnMut(&[u8]
 
 /// One part's postings of one term, under the new document ids.
 struct Source<'r> {
-    postings: SegmentPostings,
+    list: List<'r>,
+    positions: Positions<'r>,
     renumbering: &'r Renumbering,
 }
 
@@ -128,14 +128,13 @@ impl Source<'_> {
     #[inline]
     fn settle(&mut self) -> u32 {
         let Renumbering { docs, new_ids } = self.renumbering;
-        let mut doc = self.postings.doc();
-        while doc < docs.end {
-            match new_ids[(doc - docs.start) as usize] {
-                DROPPED => doc = self.postings.advance(),
+        while self.list.doc < docs.end {
+            match new_ids[(self.list.doc - docs.start) as usize] {
+                DROPPED => self.list.advance(),
                 new_id => return new_id,
             }
         }
-        TERMINATED
+        END
     }
 }
 
@@ -147,38 +146,34 @@ fn merge_column(
 ) -> io::Result<()> {
     let inputs = parts.iter().zip(renumberings).filter(|(_, renumbering)| !renumbering.docs.is_empty());
     let inputs: Vec<_> = inputs.map(|(part, renumbering)| (&part.segment.columns[position], renumbering)).collect();
-    let mut terms =
-        TermMerger::new(inputs.iter().map(|(column, _)| column.terms().stream()).collect::<Result<_, _>>()?);
-    let (mut sources, mut heads, mut positions) = (Vec::new(), BinaryHeap::new(), Vec::new());
+    let mut terms = TermMerger::new(inputs.iter().map(|(column, _)| column.terms.stream()).collect::<Result<_, _>>()?);
+    let source =
+        |&(_, renumbering): &(_, _)| Source { list: List::new(), positions: Positions::default(), renumbering };
+    let mut sources: Vec<Source> = inputs.iter().map(source).collect();
+    let (mut heads, mut gaps) = (BinaryHeap::new(), Vec::new());
     while terms.advance() {
-        sources.clear();
-        for (input, info) in terms.current_segment_ords_and_term_infos() {
-            let (column, renumbering) = inputs[input];
-            let postings = column.read_postings_from_terminfo(&info, IndexRecordOption::WithFreqsAndPositions)?;
-            sources.push(Source { postings, renumbering });
-            let number = sources.len() - 1;
-            let source = &mut sources[number];
-            if source.postings.doc() < renumbering.docs.start {
-                source.postings.seek(renumbering.docs.start);
-            }
-            heads.extend(Some(source.settle()).filter(|&doc| doc != TERMINATED).map(|doc| Reverse((doc, number))));
+        for (number, info) in terms.current_segment_ords_and_term_infos() {
+            let ((column, renumbering), source) = (inputs[number], &mut sources[number]);
+            source.list.open(&column.postings, &info);
+            source.list.seek(renumbering.docs.start);
+            source.positions = column.positions(&info);
+            heads.extend(Some(source.settle()).filter(|&doc| doc != END).map(|doc| Reverse((doc, number))));
         }
         if heads.is_empty() {
             continue;
         }
         serializer.new_term(terms.key(), 0, true)?;
         while let Some(Reverse((mut doc, number))) = heads.pop() {
-            let others = heads.peek().map_or(TERMINATED, |Reverse((doc, _))| *doc);
+            let others = heads.peek().map_or(END, |Reverse((doc, _))| *doc);
             let source = &mut sources[number];
             while doc < others {
-                source.postings.positions(&mut positions);
-                let mut last = 0;
-                positions.iter_mut().for_each(|position| *position -= std::mem::replace(&mut last, *position));
-                serializer.write_doc(doc, positions.len() as u32, &positions);
-                source.postings.advance();
+                gaps.clear();
+                source.positions.for_each_gap(&mut source.list, |gap| gaps.push(gap));
+                serializer.write_doc(doc, gaps.len() as u32, &gaps);
+                source.list.advance();
                 doc = source.settle();
             }
-            if doc != TERMINATED {
+            if doc != END {
                 heads.push(Reverse((doc, number)));
             }
         }

@@ -6,8 +6,10 @@ mod directory;
 mod draft;
 mod keys;
 mod lengths;
+mod list;
 mod merge;
 mod near;
+mod pairs;
 mod postings;
 mod subsets;
 pub(crate) mod summary;
@@ -22,9 +24,10 @@ pub(crate) use self::build::build;
 use self::directory::SegmentDirectory;
 pub(crate) use self::keys::KeyList;
 pub(crate) use self::lengths::Lengths;
+pub(crate) use self::list::{END, List, Positions};
 pub use self::merge::cut_evenly;
 pub(crate) use self::merge::merge;
-pub(crate) use self::postings::{Columns, TermInfos, TokenCursor, WINDOW_DOCS, set_bits};
+pub(crate) use self::postings::{Columns, TermInfos, TokenCursor, WINDOW_DOCS, mark, set_bits};
 pub(crate) use self::subsets::Subset;
 use self::subsets::Subsets;
 use self::summary::Summary;
@@ -78,6 +81,11 @@ impl Segment {
         self.documents().div_ceil(WINDOW_DOCS) as usize
     }
 
+    /// The summary of two frequent tokens that stand side by side, if there is one. It has only bounds.
+    pub(crate) fn look_up_pair(&self, first: &[u8], second: &[u8]) -> Result<Option<Summary>, FileError> {
+        Ok(self.summaries.get(&pairs::key(first, second), self.columns.len())?.map(|(summary, _)| summary))
+    }
+
     /// A token's summary, and where its postings are. A rare token's summary is made now.
     pub(crate) fn look_up(&self, token: &[u8]) -> Result<Option<(Summary, TermInfos)>, FileError> {
         if let Some(stored) = self.summaries.get(token, self.columns.len())? {
@@ -88,7 +96,7 @@ impl Segment {
             return Ok(None);
         }
         let mut encoded = Vec::with_capacity(256);
-        let documents = summary::write(&self.columns, &self.lengths, &infos, &mut encoded)?;
+        let documents = summary::write(&self.columns, &self.lengths, &infos, &mut encoded);
         Ok(Some((Summary::open(OwnedBytes::new(encoded), documents)?, infos)))
     }
 }

@@ -2,18 +2,22 @@
 
 use std::io;
 use std::ops::Deref;
-use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tantivy::directory::{CompositeFile, FileSlice};
+use tantivy::directory::{CompositeFile, FileSlice, OwnedBytes};
 use tantivy::index::SegmentComponent;
-use tantivy::postings::{BlockSegmentPostings, TermInfo};
-use tantivy::schema::IndexRecordOption;
-use tantivy::{Index, InvertedIndexReader, SegmentReader, TERMINATED, TantivyError};
+use tantivy::postings::TermInfo;
+use tantivy::schema::Field;
+use tantivy::termdict::TermDictionary;
+use tantivy::{Index, TantivyError};
 
 use super::SegmentDirectory;
+use super::list::{END, List, Positions};
 use super::near::Tokens;
 use crate::{FileError, TrackedFtsIndexMeta};
+
+/// A column's postings start with its number of tokens.
+const POSTINGS_HEADER_BYTES: usize = 8;
 
 /// Documents are handled in windows of this many, so that a set of them is one `u64`.
 pub(crate) const WINDOW_DOCS: u32 = u64::BITS;
@@ -31,17 +35,45 @@ pub(crate) fn set_bits(mut mask: u64) -> impl Iterator<Item = usize> {
     })
 }
 
-/// The inverted index of each column, by position in the index.
-pub(crate) struct Columns {
-    readers: Vec<Arc<InvertedIndexReader>>,
-    pub tokens: Vec<Tokens>,
+/// Sets the bits of these documents, in a mask for each window.
+#[inline]
+pub(crate) fn mark(masks: &mut [u64], docs: &[u32]) {
+    let mut set = |doc: u32| masks[(doc / WINDOW_DOCS) as usize] |= 1 << (doc % WINDOW_DOCS);
+    // Neighbours often share a window, and each would wait for the store before it.
+    let quarter = docs.len() / 4;
+    (0..quarter).for_each(|at| (0..4).for_each(|lane| set(docs[lane * quarter + at])));
+    docs[4 * quarter..].iter().copied().for_each(set);
 }
 
+/// One column's inverted index.
+pub(crate) struct Column {
+    pub terms: TermDictionary,
+    pub tokens: Tokens,
+    pub postings: OwnedBytes,
+    positions: OwnedBytes,
+}
+
+impl Column {
+    #[inline]
+    pub fn list(&self, info: &TermInfo) -> List<'_> {
+        let mut list = List::new();
+        list.open(&self.postings, info);
+        list
+    }
+
+    pub fn positions(&self, info: &TermInfo) -> Positions<'_> {
+        Positions::open(&self.positions, info)
+    }
+}
+
+/// By position in the index.
+pub(crate) struct Columns(Vec<Column>);
+
 impl Deref for Columns {
-    type Target = [Arc<InvertedIndexReader>];
+    type Target = [Column];
 
     fn deref(&self) -> &Self::Target {
-        &self.readers
+        &self.0
     }
 }
 
@@ -54,88 +86,59 @@ impl Columns {
         let [segment] = &index.searchable_segments()?[..] else {
             return Err(FileError::Damaged("an index has more or less than one segment in it"));
         };
-        let reader = SegmentReader::open(segment)?;
-        let dictionaries =
-            CompositeFile::open(&segment.open_read(SegmentComponent::Terms).map_err(TantivyError::from)?)?;
-        let tokens = |field| Tokens::open(dictionaries.open_read(field).unwrap_or_else(FileSlice::empty).read_bytes()?);
-        Ok(Self {
-            readers: schema.fields().map(|(field, _)| reader.inverted_index(field)).collect::<Result<_, _>>()?,
-            tokens: schema.fields().map(|(field, _)| tokens(field)).collect::<Result<_, _>>()?,
-        })
+        let open = |component| {
+            Ok::<_, FileError>(CompositeFile::open(&segment.open_read(component).map_err(TantivyError::from)?)?)
+        };
+        let (terms, postings, positions) =
+            (open(SegmentComponent::Terms)?, open(SegmentComponent::Postings)?, open(SegmentComponent::Positions)?);
+        let column = |field: Field| {
+            let part = |file: &CompositeFile| file.open_read(field).ok_or(FileError::Damaged("a column is missing"));
+            let (terms, postings): (FileSlice, _) = (part(&terms)?, part(&postings)?.read_bytes()?);
+            Ok(Column {
+                tokens: Tokens::open(terms.read_bytes()?)?,
+                terms: TermDictionary::open(terms)?,
+                postings: postings.slice(POSTINGS_HEADER_BYTES.min(postings.len())..postings.len()),
+                positions: part(&positions)?.read_bytes()?,
+            })
+        };
+        schema.fields().map(|(field, _)| column(field)).collect::<Result<_, FileError>>().map(Self)
     }
 
     pub fn look_up(&self, token: &[u8]) -> io::Result<TermInfos> {
-        self.iter().map(|column| column.terms().get(token)).collect()
+        self.iter().map(|column| column.terms.get(token)).collect()
     }
 
     /// A cursor over the columns at `positions`, which must ascend.
-    pub fn cursor(
-        &self,
-        infos: &TermInfos,
-        positions: impl Iterator<Item = usize>,
-        record: IndexRecordOption,
-    ) -> io::Result<TokenCursor> {
+    pub fn cursor(&self, infos: &TermInfos, positions: impl Iterator<Item = usize>) -> TokenCursor<'_> {
         let mut columns = Vec::with_capacity(infos.iter().flatten().count());
-        for position in positions {
-            if let Some(info) = &infos[position] {
-                let postings = self[position].read_block_postings_from_terminfo(info, record)?;
-                columns.push(ColumnCursor { position, next: postings.doc(0), at: 0, postings });
-            }
-        }
-        Ok(TokenCursor { columns })
+        columns
+            .extend(positions.filter_map(|position| Some((position, self[position].list(infos[position].as_ref()?)))));
+        TokenCursor { columns }
     }
 }
 
 /// Moves forward only: each call must ask for later documents than the one before.
-pub(crate) struct TokenCursor {
-    columns: Vec<ColumnCursor>,
+pub(crate) struct TokenCursor<'s> {
+    /// With their positions in the index.
+    columns: Vec<(usize, List<'s>)>,
 }
 
-struct ColumnCursor {
-    position: usize,
-    /// The document at `at` in the decoded block.
-    next: u32,
-    at: usize,
-    postings: BlockSegmentPostings,
-}
-
-impl ColumnCursor {
-    #[inline]
-    fn seek(&mut self, doc: u32) {
-        if self.next < doc {
-            self.at = self.postings.seek(doc);
-            self.next = self.postings.doc(self.at);
-        }
-    }
-}
-
-impl TokenCursor {
-    /// Passes over the documents before a window.
-    pub fn skip_to(&mut self, window: usize) {
-        self.columns.iter_mut().for_each(|column| column.seek(window as u32 * WINDOW_DOCS));
-    }
-
+impl TokenCursor<'_> {
     /// The first window that has a document not yet read.
     pub fn next_window(&self) -> Option<usize> {
-        let next = self.columns.iter().map(|column| column.next).min().filter(|&next| next != TERMINATED)?;
+        let next = self.columns.iter().map(|(_, list)| list.doc).min().filter(|&next| next != END)?;
         Some((next / WINDOW_DOCS) as usize)
     }
 
-    /// Calls `visit(place in the window, column position, occurrences)` for each posting in a
-    /// window, column by column.
+    /// Calls `visit(place in the window, column position, its list)` for each posting in a window, column by column.
     #[inline]
-    pub fn for_each_in(&mut self, window: usize, mut visit: impl FnMut(usize, usize, u32)) {
+    pub fn for_each_in(&mut self, window: usize, mut visit: impl FnMut(usize, usize, &mut List)) {
         let start = window as u32 * WINDOW_DOCS;
-        for column in &mut self.columns {
-            column.seek(start);
-            while column.next < start + WINDOW_DOCS {
-                visit((column.next % WINDOW_DOCS) as usize, column.position, column.postings.freq(column.at));
-                column.at += 1;
-                if column.at == column.postings.block_len() {
-                    column.postings.advance();
-                    column.at = 0;
-                }
-                column.next = column.postings.doc(column.at);
+        for (position, list) in &mut self.columns {
+            list.seek(start);
+            while list.doc < start + WINDOW_DOCS {
+                visit((list.doc % WINDOW_DOCS) as usize, *position, list);
+                list.advance();
             }
         }
     }
@@ -151,11 +154,15 @@ impl TokenCursor {
     /// Calls `visit(column position, occurrences)` for each column of `doc` that has the token.
     #[inline]
     pub fn for_each_at(&mut self, doc: u32, mut visit: impl FnMut(usize, u32)) {
-        for column in &mut self.columns {
-            column.seek(doc);
-            if column.next == doc {
-                visit(column.position, column.postings.freq(column.at));
+        for (position, list) in &mut self.columns {
+            if list.seek(doc) == doc {
+                visit(*position, list.count());
             }
         }
+    }
+
+    /// Sets the bits of all of the token's documents, from a new cursor.
+    pub fn mark(mut self, masks: &mut [u64]) {
+        self.columns.iter_mut().for_each(|(_, list)| list.for_each_block(false, |docs, _| mark(masks, docs)));
     }
 }

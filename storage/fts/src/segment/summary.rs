@@ -2,18 +2,16 @@
 //! for each window an upper bound of its saturation there. Both are taken over all columns, at
 //! weight 1 and the segment's own average length; a search widens them for its statistics.
 //!
-//! Stored as: whether the bounds are dense (1 byte); a bound for the documents that are not among
-//! the best (`f32`); the byte length of the best documents (`u16`); for each of them, varints of
-//! its id and its occurrences in each column; and the bounds. Dense bounds are a byte for each
-//! window. Sparse ones are pairs of the distance from the window before, and the byte.
+//! Stored as: its [`Form`] (1 byte); a bound for the documents that are not among the best (`f32`);
+//! the byte length of the best documents (`u16`); for each of them, varints of its id and its
+//! occurrences in each column; and the bounds.
 
 use std::borrow::Cow;
-use std::io;
+use std::ops::Range;
 
 use prost::encoding::{decode_varint, encode_varint};
 use smallvec::{SmallVec, smallvec};
 use tantivy::directory::OwnedBytes;
-use tantivy::schema::IndexRecordOption;
 
 use super::{Columns, Lengths, TermInfos, WINDOW_DOCS, set_bits};
 use crate::score::damping;
@@ -24,27 +22,48 @@ const BEST_DOCUMENTS: usize = 16;
 /// A bound of `n` says that no saturation in the window is above `n / BOUND_STEPS`. 0 is absence.
 pub(crate) const BOUND_STEPS: f64 = 255.0;
 const HEADER_BYTES: usize = 7;
+/// A token has masks if it is in one document of this many.
+const DOCUMENTS_PER_MASKED_MAX: u32 = 16;
+
+/// How the bounds are stored.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    /// Pairs of the distance from the window before, and a bound.
+    Sparse,
+    /// A byte for each window.
+    Dense,
+    /// The same, and then for each window a `u64` with its documents that have the token.
+    Masked,
+}
 
 pub(crate) struct Summary {
     /// The documents that have the token in any column, dead ones too.
     pub documents: u32,
     /// No document but the best has a higher saturation. 0 if there are no others.
     pub rest_bound: f64,
-    dense: bool,
-    bounds_at: usize,
+    form: Form,
+    bounds: Range<usize>,
     bytes: OwnedBytes,
 }
 
 impl Summary {
     pub fn open(bytes: OwnedBytes, documents: u32) -> Result<Self, FileError> {
         let damaged = || FileError::Damaged("a summary is cut short");
-        let &[dense, r0, r1, r2, r3, b0, b1] = bytes.first_chunk::<HEADER_BYTES>().ok_or_else(damaged)?;
+        let &[form, r0, r1, r2, r3, b0, b1] = bytes.first_chunk::<HEADER_BYTES>().ok_or_else(damaged)?;
         let bounds_at = HEADER_BYTES + usize::from(u16::from_le_bytes([b0, b1]));
         if bounds_at > bytes.len() {
             return Err(damaged());
         }
         let rest_bound = f32::from_le_bytes([r0, r1, r2, r3]).into();
-        Ok(Self { documents, rest_bound, dense: dense != 0, bounds_at, bytes })
+        let form = *[Form::Sparse, Form::Dense, Form::Masked].get(usize::from(form)).ok_or_else(damaged)?;
+        let length = (bytes.len() - bounds_at) / if form == Form::Masked { 1 + size_of::<u64>() } else { 1 };
+        Ok(Self { documents, rest_bound, form, bounds: bounds_at..bounds_at + length, bytes })
+    }
+
+    /// For each window, the documents that have a very frequent token in any column.
+    #[inline]
+    pub fn masks(&self) -> Option<&[[u8; 8]]> {
+        (self.form == Form::Masked).then(|| self.bytes[self.bounds.end..].as_chunks().0)
     }
 
     /// Calls `visit` with each of the best documents, best first, and its occurrences in each
@@ -54,7 +73,7 @@ impl Summary {
         columns: usize,
         mut visit: impl FnMut(u32, &[u32]) -> Result<bool, E>,
     ) -> Result<bool, E> {
-        let mut encoded = &self.bytes[HEADER_BYTES..self.bounds_at];
+        let mut encoded = &self.bytes[HEADER_BYTES..self.bounds.start];
         let mut occurrences: SmallVec<[u32; 4]> = smallvec![0; columns];
         while !encoded.is_empty() {
             let mut next = || decode_varint(&mut encoded).unwrap_or_default() as u32;
@@ -69,8 +88,8 @@ impl Summary {
 
     /// A bound for each of the segment's windows.
     pub fn bounds(&self, windows: usize) -> Cow<'_, [u8]> {
-        if self.dense {
-            return Cow::Borrowed(&self.bytes[self.bounds_at..]);
+        if self.form != Form::Sparse {
+            return Cow::Borrowed(&self.bytes[self.bounds.clone()]);
         }
         let mut bounds = vec![0; windows];
         self.for_each_bound(|window, bound| bounds[window] = bound);
@@ -80,8 +99,8 @@ impl Summary {
     /// Calls `visit(window, bound)` for each window that has the token, and for some that lack it.
     #[inline]
     pub fn for_each_bound(&self, mut visit: impl FnMut(usize, u8)) {
-        let (encoded, mut window) = (&self.bytes[self.bounds_at..], 0);
-        if self.dense {
+        let (encoded, mut window) = (&self.bytes[self.bounds.clone()], 0);
+        if self.form != Form::Sparse {
             return encoded.iter().enumerate().for_each(|(window, &bound)| visit(window, bound));
         }
         for &[distance, bound] in encoded.as_chunks().0 {
@@ -100,20 +119,20 @@ pub(crate) fn stored_saturation(occurrences: &[u32], length: u32, average_length
 }
 
 /// Reads a token's postings, appends its summary to `output`, and returns its number of documents.
-pub(crate) fn write(columns: &Columns, lengths: &Lengths, infos: &TermInfos, output: &mut Vec<u8>) -> io::Result<u32> {
+pub(crate) fn write(columns: &Columns, lengths: &Lengths, infos: &TermInfos, output: &mut Vec<u8>) -> u32 {
     let width = columns.len();
     let average_length = lengths.average();
-    let mut cursor = columns.cursor(infos, 0..width, IndexRecordOption::WithFreqs)?;
+    let mut cursor = columns.cursor(infos, 0..width);
     // One more than is kept, as the bound of the rest.
     let mut best = TopHits::<(u32, SmallVec<[u32; 2]>)>::new(BEST_DOCUMENTS + 1);
     let mut occurrences: SmallVec<[u32; 128]> = smallvec![0; WINDOW_DOCS as usize * width];
     let mut bounds: Vec<(usize, u8)> = Vec::new();
-    let mut documents = 0;
+    let (mut masks, mut documents) = (Vec::new(), 0);
 
     while let Some(window) = cursor.next_window() {
         let (mut mask, mut highest) = (0u64, 0f64);
-        cursor.for_each_in(window, |place, position, count| {
-            occurrences[place * width + position] = count;
+        cursor.for_each_in(window, |place, position, list| {
+            occurrences[place * width + position] = list.count();
             mask |= 1 << place;
         });
         for place in set_bits(mask) {
@@ -125,14 +144,13 @@ pub(crate) fn write(columns: &Columns, lengths: &Lengths, infos: &TermInfos, out
             counts.iter_mut().for_each(|count| *count = 0);
         }
         documents += mask.count_ones();
-        bounds.push((window, ((highest * BOUND_STEPS) as u8).saturating_add(1)));
+        bounds.push((window, bound_of(highest)));
+        masks.push(mask);
     }
 
     let best = best.into_sorted();
-    let windows = lengths.documents().div_ceil(WINDOW_DOCS) as usize;
-    let dense = bounds.len() > windows / 4;
     let start = output.len();
-    output.push(dense.into());
+    output.push(0);
     output.extend(best.get(BEST_DOCUMENTS).map_or(0.0, |next| (next.score as f32).next_up()).to_le_bytes());
     output.extend([0, 0]);
     for (doc, counts) in best.iter().take(BEST_DOCUMENTS).map(|hit| &hit.key) {
@@ -140,12 +158,39 @@ pub(crate) fn write(columns: &Columns, lengths: &Lengths, infos: &TermInfos, out
     }
     let best_bytes = (output.len() - start - HEADER_BYTES) as u16;
     output[start + HEADER_BYTES - 2..][..2].copy_from_slice(&best_bytes.to_le_bytes());
-    if dense {
-        write_dense(&bounds, windows, output)
-    } else {
-        write_sparse(&bounds, output)
+    let windows = lengths.documents().div_ceil(WINDOW_DOCS) as usize;
+    output[start] = write_bounds(&bounds, windows, output) as u8;
+    if output[start] == Form::Dense as u8
+        && documents >= WINDOW_DOCS.max(lengths.documents() / DOCUMENTS_PER_MASKED_MAX)
+    {
+        output[start] = Form::Masked as u8;
+        let masks_at = output.len();
+        output.resize(masks_at + size_of::<u64>() * windows, 0);
+        let stored = output[masks_at..].as_chunks_mut().0;
+        bounds.iter().zip(masks).for_each(|(&(window, _), mask)| stored[window] = mask.to_le_bytes());
     }
-    Ok(documents)
+    documents
+}
+
+pub(super) fn bound_of(saturation: f64) -> u8 {
+    ((saturation * BOUND_STEPS) as u8).saturating_add(1)
+}
+
+/// A summary that has only these windows' bounds.
+pub(super) fn of_bounds(bounds: &[(usize, u8)], windows: usize) -> Vec<u8> {
+    let mut summary = [&[0][..], &1f32.to_le_bytes(), &[0, 0]].concat();
+    summary[0] = write_bounds(bounds, windows, &mut summary) as u8;
+    summary
+}
+
+fn write_bounds(bounds: &[(usize, u8)], windows: usize, output: &mut Vec<u8>) -> Form {
+    if bounds.len() > windows / 4 {
+        write_dense(bounds, windows, output);
+        Form::Dense
+    } else {
+        write_sparse(bounds, output);
+        Form::Sparse
+    }
 }
 
 fn write_dense(bounds: &[(usize, u8)], windows: usize, output: &mut Vec<u8>) {
