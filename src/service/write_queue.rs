@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use concord_proto::internal::row_write::Condition;
 use concord_proto::internal::shard_command::Command;
@@ -20,10 +21,22 @@ const ENTRIES_UNDER_WAY_MAX: usize = 2;
 const SMALL_WRITE_BYTES_MAX: usize = 16 << 10;
 const WAITING_MAX: usize = 256;
 
-/// The shard, its epoch, the table and its schema version. A shard refuses all such writes or none.
-type Destination = (u64, u64, i64, u64);
+/// A write that has waited this long goes alone, as the entries under way may be stuck.
+const WAIT_MAX: Duration = Duration::from_millis(50);
+
+/// A shard refuses all writes that agree in these, or none.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Destination {
+    shard_id: u64,
+    epoch: u64,
+    table_id: i64,
+    schema_version: u64,
+    /// Only such writes are refused on a full disk.
+    adds_rows: bool,
+}
 
 struct Waiting {
+    id: u64,
     write: Write,
     deadline: Deadline,
     done: oneshot::Sender<Result<Vec<WriteResult>>>,
@@ -38,6 +51,27 @@ struct Queue {
 /// Has a destination only while an entry is under way to it.
 #[derive(Default)]
 pub(crate) struct WriteQueues(Mutex<HashMap<Destination, Queue>>);
+
+impl WriteQueues {
+    /// Queues a write, or gives it back as one more entry under way.
+    fn enter(&self, destination: Destination, write: Waiting) -> Option<Waiting> {
+        let mut queues = self.0.lock();
+        let queue = queues.entry(destination).or_default();
+        if queue.under_way < ENTRIES_UNDER_WAY_MAX || queue.waiting.len() >= WAITING_MAX {
+            queue.under_way += 1;
+            return Some(write);
+        }
+        queue.waiting.push(write);
+        None
+    }
+
+    /// Takes a write back, unless it was sent.
+    fn leave(&self, destination: Destination, id: u64) -> Option<Waiting> {
+        let mut queues = self.0.lock();
+        let waiting = &mut queues.get_mut(&destination)?.waiting;
+        waiting.iter().position(|write| write.id == id).map(|place| waiting.remove(place))
+    }
+}
 
 /// A write that is merged with a stored row can be refused for its size, and must not take others with it.
 fn can_share(write: &Write) -> bool {
@@ -77,7 +111,7 @@ impl Turn {
     async fn send_together(self, mut waiting: Vec<Waiting>) {
         waiting.retain(|waiting| !waiting.done.is_closed());
         let Some(deadline) = waiting.iter().map(|waiting| waiting.deadline).max() else { return };
-        let (shard_id, epoch, table_id, schema_version) = self.destination;
+        let Destination { shard_id, epoch, table_id, schema_version, .. } = self.destination;
         let mut together = Write { epoch, table_id, schema_version, ..Write::default() };
         let mut shares = Vec::with_capacity(waiting.len());
         for Waiting { write, done, .. } in waiting {
@@ -105,26 +139,20 @@ impl Member {
         if !can_share(&write) {
             return self.send_write(shard_id, write, deadline).await;
         }
-        let (destination, deadline) =
-            ((shard_id, write.epoch, write.table_id, write.schema_version), deadline.within(PATIENCE));
-        let queued = {
-            let mut queues = self.write_queues.0.lock();
-            let queue = queues.entry(destination).or_default();
-            if queue.under_way < ENTRIES_UNDER_WAY_MAX || queue.waiting.len() >= WAITING_MAX {
-                queue.under_way += 1;
-                Err(write)
-            } else {
-                let (done, outcome) = oneshot::channel();
-                queue.waiting.push(Waiting { write, deadline, done });
-                Ok(outcome)
-            }
-        };
-        match queued {
-            Ok(outcome) => deadline.limit_change(async { outcome.await.map_err(Error::unknown)? }).await,
-            Err(write) => {
-                let _turn = Turn { member: self.clone(), destination };
-                self.send_write(shard_id, write, deadline).await
-            }
+        let Write { epoch, table_id, schema_version, .. } = write;
+        let adds_rows = write.rows.iter().any(|row| row.cells.is_some());
+        let (destination, id) = (Destination { shard_id, epoch, table_id, schema_version, adds_rows }, rand::random());
+        let (deadline, (done, mut outcome)) = (deadline.within(PATIENCE), oneshot::channel());
+        if let Some(first) = self.write_queues.enter(destination, Waiting { id, write, deadline, done }) {
+            let _turn = Turn { member: self.clone(), destination };
+            return self.send_write(shard_id, first.write, deadline).await;
+        }
+        if let Ok(outcome) = tokio::time::timeout(WAIT_MAX.min(deadline.remaining() / 2), &mut outcome).await {
+            return outcome.map_err(Error::unknown)?;
+        }
+        match self.write_queues.leave(destination, id) {
+            Some(alone) => self.send_write(shard_id, alone.write, deadline).await,
+            None => deadline.limit_change(async { outcome.await.map_err(Error::unknown)? }).await,
         }
     }
 

@@ -76,3 +76,32 @@ async fn rows_are_deleted_by_filter_and_by_sharding_column_with_and_without_an_i
         assert_eq!(all_rows(&node, name).await.len(), 2400);
     }
 }
+
+#[tokio::test]
+async fn writes_that_share_a_log_entry_each_get_their_own_outcome() {
+    let (node, _folder) = embedded().await;
+    let entries = async || node.cluster_status().await.unwrap().shards[0].applied_index;
+    let before = entries().await;
+    let claim = |writer: i64| Mutation::put(note(writer % 50, &format!("writer{writer}"))).if_version(0);
+    let results = join_all((0..200).map(|writer| node.mutate("notes", claim(writer)))).await;
+    assert!(entries().await - before < 200);
+
+    let mut winners = 0;
+    for (writer, result) in (0..).zip(results) {
+        let (result, stored) = (result.unwrap(), node.get("notes", writer % 50).await.unwrap().unwrap());
+        let has_won = stored.row.unwrap().get("body") == Some(&format!("writer{writer}").into());
+        assert_eq!((result.outcome() == WriteOutcome::Written, result.version), (has_won, stored.version));
+        winners += i64::from(has_won);
+    }
+    assert_eq!(winners, 50);
+}
+
+#[tokio::test]
+async fn writes_that_nobody_polls_hold_up_no_other() {
+    let (node, _folder) = embedded().await;
+    let mut parked: Vec<_> = (0..4).map(|id| Box::pin(node.put("notes", note(id, "parked")))).collect();
+    parked.iter_mut().for_each(|put| assert!(futures::FutureExt::now_or_never(put).is_none()));
+    node.put("notes", note(9, "free")).await.unwrap();
+    assert!(join_all(parked).await.iter().all(Result::is_ok));
+    assert_eq!(all_rows(&node, "notes").await.len(), 5);
+}

@@ -11,7 +11,7 @@ use concord_fts::{IndexKey, Query, Statistics};
 use concord_proto::internal::search_step::Begin;
 use concord_proto::internal::{FindingsReport, Presentation, Selection, ShardTable};
 use concord_proto::v1::Hit;
-use concord_shard::{FileStore, PinnedIndex, ShardSearch};
+use concord_shard::{FileStore, PinnedIndex, Shard, ShardSearch};
 use futures::future::try_join_all;
 use prost::Message;
 use tokio::sync::Semaphore;
@@ -93,6 +93,14 @@ impl FileGuard {
     }
 }
 
+fn merge_beside(shard: Arc<Shard>, index: IndexKey) {
+    spawn_blocking(move || {
+        if let Err(error) = shard.merge_delta(index) {
+            tracing::warn!(shard = shard.id(), %error, "could not merge the segments of new rows");
+        }
+    });
+}
+
 fn blame<E: Into<Error>>(at: &ShardTable) -> impl Fn(E) -> Failure + use<E> {
     let shard_id = at.shard_id;
     move |error| Failure(Some(shard_id), error.into())
@@ -122,6 +130,9 @@ impl LocalSearch {
         let bind = move || {
             let pin = |((at, replica), ready): (&(ShardTable, Replica), Option<PinnedIndex>)| {
                 let pinned = ready.map_or_else(|| replica.shard.pin_index(key(at)), Ok).map_err(blame(at))?;
+                if pinned.take_wish_to_merge() {
+                    merge_beside(replica.shard.clone(), key(at));
+                }
                 check_view(pinned.view(), at).map_err(blame(at)).map(|()| pinned)
             };
             let shards = replicas.iter().zip(ready).map(pin).collect::<Result<Vec<_>, _>>()?;

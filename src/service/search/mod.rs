@@ -2,7 +2,6 @@
 //! merge the hits, and only then fetch the winners' rows. Each node takes all of its shards
 //! through a step at once. A search covers every key exactly once, or fails and names a range.
 
-mod ahead;
 mod local;
 mod plan;
 mod remote;
@@ -15,7 +14,7 @@ use concord_codec::Table;
 use concord_fts::{Findings, Query, Statistics};
 use concord_proto::internal::search_step::Begin;
 use concord_proto::internal::{FindingsReport, RankedHit, ShardRoute};
-use concord_proto::v1::{FtsQueryInfo, Hit, QueryRequest, ReadMode, SearchRequest, SearchResponse};
+use concord_proto::v1::{FtsQueryInfo, Hit, QueryRequest, SearchRequest, SearchResponse};
 use futures::future::try_join_all;
 use prost::Message;
 
@@ -129,20 +128,8 @@ struct Search<'s> {
 
 impl Search<'_> {
     async fn run(&self, routes: &[ShardRoute]) -> Result<SearchResponse> {
-        let (sites, mut read) = (self.assign(routes), self.request.read());
-        if let ([site], ReadMode::Linearizable) = (&sites[..], read)
-            && let Some(replicas) = self.quiet_replicas(site)
-        {
-            if let Some(found) = self.run_ahead(site, &replicas).await? {
-                return found;
-            }
-            read = ReadMode::Local;
-        }
-        Box::pin(self.run_steps(&sites, read)).await
-    }
-
-    async fn run_steps(&self, sites: &[Site<'_>], read: ReadMode) -> Result<SearchResponse> {
-        let begun = try_join_all(sites.iter().map(|site| self.step(site, self.begin(site, read)))).await?;
+        let sites = self.assign(routes);
+        let begun = try_join_all(sites.iter().map(|site| self.step(site, self.begin(site)))).await?;
         let (mut steps, shares): (Vec<Steps>, Vec<Statistics>) = begun.into_iter().unzip();
         let sum = |mut sum: Statistics, share| {
             sum.add(&share);
@@ -156,7 +143,7 @@ impl Search<'_> {
         let is_all = self.request.count && self.request.after.is_empty() && count == ranked.len() as u64;
         Ok(SearchResponse {
             counts: counts.collect::<Result<_>>()?,
-            hits: self.present(&ranked, sites, &mut steps).await?,
+            hits: self.present(&ranked, &sites, &mut steps).await?,
             total: self.request.count.then_some(count),
             next: ranked
                 .last()
@@ -212,9 +199,9 @@ impl Search<'_> {
         sites
     }
 
-    async fn begin(&self, site: &Site<'_>, read: ReadMode) -> Result<(Steps, Statistics), Failure> {
+    async fn begin(&self, site: &Site<'_>) -> Result<(Steps, Statistics), Failure> {
         let shards = site.routes.iter().map(|route| shard_table(route, self.table)).collect();
-        let begin = Begin { shards, ..self.plan.begin(read.into()) };
+        let begin = Begin { shards, ..self.plan.begin(self.request.read) };
         if site.node == self.member.id() {
             let (search, statistics) = LocalSearch::begin(self.member, begin, self.deadline).await?;
             return Ok((Steps::Local(Box::new(search)), statistics));

@@ -38,6 +38,8 @@ pub struct Shard {
     pub(crate) writing: Mutex<Writing>,
     pub(crate) live: Mutex<Live>,
     pub(crate) indexes: Mutex<HashMap<IndexKey, Arc<Mutex<IndexCache>>>>,
+    /// Held while segments of the delta are merged.
+    pub(crate) merging: Mutex<()>,
     checkpoints: Mutex<HashMap<u64, (Arc<ShardView>, Instant)>>,
 }
 
@@ -50,6 +52,7 @@ impl Shard {
             writing: Mutex::new(Writing::Open),
             live,
             indexes: Mutex::default(),
+            merging: Mutex::default(),
             checkpoints: Mutex::default(),
         })
     }

@@ -7,6 +7,8 @@ use super::summary::{bound_of, of_bounds, stored_saturation};
 use super::{Columns, Lengths, TermInfos, WINDOW_DOCS};
 
 const TOKENS: usize = 40;
+/// A window's text is held at a byte for each token, so a segment with a longer row has no pairs.
+const ROW_TOKENS_MAX: u32 = 256 << 10;
 const TOKEN_BYTES_MAX: usize = 32;
 /// A token is paired only if it is in one document of this many.
 const DOCUMENTS_PER_POSTING_MAX: u32 = 16;
@@ -29,6 +31,9 @@ impl Commonest {
 
     /// Each pair's key and summary. A small segment has fewer, so that they stay a small part of it.
     pub fn summaries(mut self, columns: &Columns, lengths: &Lengths) -> Vec<(Vec<u8>, Vec<u8>)> {
+        if (0..lengths.documents()).any(|doc| lengths.total(doc) > ROW_TOKENS_MAX) {
+            return Vec::new();
+        }
         self.0.sort_by_key(|(documents, ..)| Reverse(*documents));
         self.0.truncate(TOKENS.min((lengths.documents() / 4).isqrt() as usize));
         let (bounds, windows) = (self.bounds(columns, lengths), lengths.documents().div_ceil(WINDOW_DOCS) as usize);

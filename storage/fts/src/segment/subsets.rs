@@ -44,14 +44,14 @@ pub(crate) struct Subsets(Mutex<Vec<Arc<Subset>>>);
 
 impl Subsets {
     pub fn get(&self, lengths: &Lengths, columns: u64) -> Arc<Subset> {
-        let mut kept = self.0.lock();
-        if let Some(subset) = kept.iter().find(|subset| subset.columns == columns) {
+        if let Some(subset) = self.0.lock().iter().find(|subset| subset.columns == columns) {
             return subset.clone();
         }
+        let subset = Arc::new(Subset::new(lengths, columns));
+        let mut kept = self.0.lock();
         if kept.len() == SUBSETS_KEPT_MAX {
             kept.remove(0);
         }
-        let subset = Arc::new(Subset::new(lengths, columns));
         kept.push(subset.clone());
         subset
     }

@@ -1,6 +1,7 @@
-//! The delta's segments in memory. They are merged like the digits of a counter, so there are few
-//! of them, and each row is indexed only a few times before it is flushed.
+//! The delta's segments in memory. A search indexes only what was written since the last. Segments
+//! are merged beside the searches, so that there are few, and each row is indexed only a few times.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use concord_codec::KeyRange;
@@ -9,27 +10,42 @@ use concord_fts::{FileWriter, IndexFile, Part};
 use crate::delta::{DeltaBatch, DeltaRow, newest_rows};
 use crate::{Fault, TrackedIndex};
 
-/// This many segments of one size class become one of the next.
-const FAN_IN: usize = 4;
+/// A segment is merged with the newer ones once they are this many times its size together.
+const MERGE_RATIO: usize = 3;
+/// With this many segments, merging has fallen behind, and a search does it.
+const PARTS_MAX: usize = 32;
 /// Brute force is no quicker than indexing for more text than this.
 const UNINDEXED_BYTES_MAX: usize = 32 << 10;
 
-struct MemoryPart {
+pub(super) struct MemoryPart {
     /// The marks that it covers.
     first_sequence: u64,
     last_sequence: u64,
     rows: usize,
-    part: Arc<Part>,
+    pub part: Arc<Part>,
+}
+
+impl MemoryPart {
+    /// `None` if the batches have no row in `range`.
+    pub fn new(tracked: &TrackedIndex, batches: &[Arc<DeltaBatch>], range: &KeyRange) -> Result<Option<Self>, Fault> {
+        let rows = newest_rows(batches, tracked.meta().key().table_id, range);
+        let rows: Vec<_> = rows.into_iter().map(DeltaRow::source).collect();
+        let mut writer = FileWriter::new(Vec::new());
+        let (Some(_), Some(first), Some(last)) =
+            (writer.add_rows(tracked.meta(), tracked.parser(), &rows)?, batches.first(), batches.last())
+        else {
+            return Ok(None);
+        };
+        let segment = IndexFile::from_bytes(writer.finish(0)?.0)?.segment(tracked.meta())?;
+        let part = Arc::new(Part::new(Arc::new(segment), range.clone()));
+        Ok(Some(Self { first_sequence: first.sequence, last_sequence: last.sequence, rows: rows.len(), part }))
+    }
 }
 
 #[derive(Default)]
 pub(super) struct MemoryParts {
     /// Oldest first.
     parts: Vec<MemoryPart>,
-}
-
-fn size_class(rows: usize) -> u32 {
-    rows.max(1).ilog(FAN_IN)
 }
 
 impl MemoryParts {
@@ -68,22 +84,10 @@ impl MemoryParts {
             return Ok(pending.into_iter().cloned().collect());
         }
 
-        self.absorb_smaller(pending.len());
-        let batches = self.uncovered(batches);
-        let rows: Vec<_> = newest_rows(batches, table_id, built).into_iter().map(DeltaRow::source).collect();
-        let mut writer = FileWriter::new(Vec::new());
-        if let (Some(_), Some(first), Some(last)) =
-            (writer.add_rows(tracked.meta(), tracked.parser(), &rows)?, batches.first(), batches.last())
-        {
-            let segment = IndexFile::from_bytes(writer.finish(0)?.0)?.segment(tracked.meta())?;
-            let part = Arc::new(Part::new(Arc::new(segment), built.clone()));
-            self.parts.push(MemoryPart {
-                first_sequence: first.sequence,
-                last_sequence: last.sequence,
-                rows: rows.len(),
-                part,
-            });
+        if self.parts.len() >= PARTS_MAX {
+            self.parts.truncate(self.first_to_merge().unwrap_or(0));
         }
+        self.parts.extend(MemoryPart::new(tracked, self.uncovered(batches), built)?);
         Ok(Vec::new())
     }
 
@@ -92,18 +96,28 @@ impl MemoryParts {
         &batches[batches.partition_point(|batch| batch.sequence <= covered)..]
     }
 
-    /// Drops the newest segments that should become one with a new one of `rows` rows.
-    fn absorb_smaller(&mut self, mut rows: usize) {
-        loop {
-            let class = size_class(rows);
-            let newest = || self.parts.iter().rev();
-            let smaller = newest().take_while(|memory| size_class(memory.rows) < class).count();
-            let alike = newest().take_while(|memory| size_class(memory.rows) == class).count();
-            let absorbed = if alike + 1 >= FAN_IN { alike } else { smaller };
-            if absorbed == 0 {
-                return;
-            }
-            rows += self.parts.drain(self.parts.len() - absorbed..).map(|memory| memory.rows).sum::<usize>();
+    fn first_to_merge(&self) -> Option<usize> {
+        let mut newer: usize = self.parts.iter().map(|memory| memory.rows).sum();
+        self.parts.iter().position(|memory| {
+            newer -= memory.rows;
+            newer >= MERGE_RATIO * memory.rows
+        })
+    }
+
+    /// The marks of the segments that should become one, and their key range.
+    pub fn due_merge(&self) -> Option<(RangeInclusive<u64>, KeyRange)> {
+        let (first, last) = (&self.parts[self.first_to_merge()?], self.parts.last()?);
+        Some((first.first_sequence..=last.last_sequence, first.part.range().clone()))
+    }
+
+    /// Puts a segment in place of those that cover the same marks and keys, if they are still here.
+    pub fn replace(&mut self, merged: MemoryPart) {
+        let first = self.parts.iter().position(|memory| memory.first_sequence == merged.first_sequence);
+        let last = self.parts.iter().position(|memory| memory.last_sequence == merged.last_sequence);
+        if let Some((first, last)) =
+            first.zip(last).filter(|&(first, _)| self.parts[first].part.range() == merged.part.range())
+        {
+            self.parts.splice(first..=last, [merged]);
         }
     }
 }

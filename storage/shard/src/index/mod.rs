@@ -6,15 +6,16 @@
 mod memory;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use concord_codec::KeyRange;
 use concord_fts::{IndexKey, Part};
 use concord_proto::internal::FileReference;
 
-use self::memory::MemoryParts;
+use self::memory::{MemoryPart, MemoryParts};
 use crate::delta::{DeltaBatch, DeltaRow, newest_rows};
 use crate::levels::bounds_of;
-use crate::{FileStore, ReadError, Shard, ShardState, ShardView, TrackedIndex};
+use crate::{Fault, FileStore, ReadError, Shard, ShardState, ShardView, TrackedIndex};
 
 /// Every live row of a table in a shard, each in exactly one of three places.
 pub(crate) struct IndexView {
@@ -28,6 +29,7 @@ pub(crate) struct IndexView {
     /// Of the view that this belongs to: its newest mark, and its newest flushed one.
     sequences: (u64, u64),
     origin: Origin,
+    wants_merge: AtomicBool,
 }
 
 /// Parts can be brought up to date only while this stays the same.
@@ -62,6 +64,11 @@ impl PinnedIndex {
     pub fn view(&self) -> &Arc<ShardView> {
         &self.view
     }
+
+    /// Whether to call [`Shard::merge_delta`] beside the search. Only one search of a view is told so.
+    pub fn take_wish_to_merge(&self) -> bool {
+        self.index.wants_merge.load(Ordering::Relaxed) && self.index.wants_merge.swap(false, Ordering::Relaxed)
+    }
 }
 
 impl Shard {
@@ -92,6 +99,30 @@ impl Shard {
     pub fn try_pin_index(&self, key: IndexKey) -> Option<PinnedIndex> {
         let cache = self.indexes.lock().get(&key)?.clone();
         cache.try_lock()?.pin_if_current(self.view(), key)
+    }
+
+    /// Merges an index's segments in memory, if that is due. Searches go on meanwhile.
+    pub fn merge_delta(&self, key: IndexKey) -> Result<(), Fault> {
+        let (Some(_only_one), Some(cache)) = (self.merging.try_lock(), self.indexes.lock().get(&key).cloned()) else {
+            return Ok(());
+        };
+        let due = |cache: &IndexCache| {
+            Some((cache.current.as_ref()?.tracked.clone(), cache.origin, cache.memory.due_merge()?))
+        };
+        let Some((tracked, origin, (marks, range))) = due(&cache.lock()) else { return Ok(()) };
+        let (_, mut batches) = self.view_with_delta(marks.start().saturating_sub(1));
+        batches.retain(|batch| marks.contains(&batch.sequence));
+        let Some(mut merged) = MemoryPart::new(&tracked, &batches, &range)? else { return Ok(()) };
+
+        let mut cache = cache.lock();
+        let (view, mut later) = self.view_with_delta(*marks.end());
+        // Otherwise some of the batches, those merged or those since, may be gone.
+        if cache.origin == origin && view.lineage == origin.lineage && view.state.flushed_sequence < *marks.start() {
+            later.retain(|batch| batch.sequence <= cache.hidden_sequence);
+            merged.part.hide_keys(newest_rows(&later, key.table_id, &range).into_iter().map(|row| &row.key[..]));
+            cache.memory.replace(merged);
+        }
+        Ok(())
     }
 
     /// Lets go of dropped indexes, replaced files and flushed rows, even if no search comes.
@@ -179,6 +210,7 @@ impl IndexCache {
             unbuilt,
             sequences: view.sequences(),
             origin,
+            wants_merge: self.memory.due_merge().is_some().into(),
         });
         Ok(self.current.insert(index).clone())
     }

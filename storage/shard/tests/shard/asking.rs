@@ -56,6 +56,9 @@ impl Rig {
         let shards = self.nodes[node].store.shards();
         let pinned =
             shards.iter().map(|shard| shard.pin_index(key_of(info.index_id()))).collect::<Result<Vec<_>, _>>()?;
+        for (shard, _) in shards.iter().zip(&pinned).filter(|(_, pinned)| pinned.take_wish_to_merge()) {
+            shard.merge_delta(key_of(info.index_id()))?;
+        }
         let mut search =
             ShardSearch::new(pinned, range.clone(), |pinned| Ok(pinned.bind(info)?.selecting(selection.clone())))?;
         let statistics = search.statistics()?;

@@ -242,3 +242,60 @@ fn each_parser_finds_the_same_rows_with_the_same_scores_on_every_path() {
         }
     }
 }
+
+/// A text of five words, in which neighbours depend on the row.
+fn of_few_words(seed: i64, length: i64) -> String {
+    let word =
+        |place: i64| ["of", "the", "and", "in", "kettle"][((seed * 31 + place * place * (seed % 7)) % 11 % 5) as usize];
+    (0..length).map(word).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn common_words_are_found_by_their_masks_and_pairs_as_by_their_postings() {
+    // Whole blocks of postings, and one document more.
+    for rows in [1024, 1025] {
+        let mut rig = Rig::with(vec![modern(1, &[TITLE, BODY])]);
+        let texts: Vec<_> = (0..rows).map(|id| (of_few_words(id + 1, id % 3), of_few_words(id, 1 + id % 40))).collect();
+        rig.write(&(0..).zip(&texts).map(|(id, (title, body))| row(id, title, body)).collect::<Vec<_>>());
+        rig.flush();
+        rig.compact(FIRST_SHARD, 1);
+        for deleted in [5000, 77] {
+            rig.delete(deleted);
+            let mut found = 0;
+            for text in (0..60).map(|seed| of_few_words(seed, 2 + seed % 4)) {
+                for words in
+                    [Match::phrase(&text), Match::phrase(&text).with_slop(1), Match::any(&text), Match::all(&text)]
+                {
+                    found += rig.found(&asking(request(1, &[TITLE, BODY], ""), words.clone())).len();
+                    found += rig.found(&asking(request(1, &[TITLE], ""), words)).len();
+                }
+            }
+            assert!(found > 2000, "{found}");
+        }
+    }
+}
+
+#[test]
+fn merging_the_delta_beside_writes_and_flushes_changes_no_answer() {
+    let mut rig = Rig::new(1, 2, &Settings { unindexed_rows_max: 0, ..Settings::default() });
+    rig.define(vec![modern(1, &[TITLE, BODY])]);
+    let (shard, (writing, ended)) = (rig.nodes[0].shard(FIRST_SHARD), std::sync::mpsc::channel::<()>());
+    let merger = std::thread::spawn(move || {
+        while ended.try_recv() != Err(std::sync::mpsc::TryRecvError::Disconnected) {
+            shard.merge_delta(key_of(1)).unwrap();
+            std::thread::yield_now();
+        }
+    });
+    for turn in 0..400 {
+        match turn % 7 {
+            3 => rig.delete(turn * 5 % 60),
+            _ => rig.put(turn * 13 % 60, "pot", &of_few_words(turn, 1 + turn % 9)),
+        }
+        if turn % 150 == 149 {
+            rig.flush();
+        }
+        assert!(!rig.found(&request(1, &[TITLE, BODY], "pot kettle")).is_empty());
+    }
+    drop(writing);
+    merger.join().unwrap();
+}
