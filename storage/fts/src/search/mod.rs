@@ -161,7 +161,9 @@ impl PartSearch {
         }
         findings.count += known_count.unwrap_or(count);
         sorter.into_iter().try_for_each(|sorter| sorter.finish(findings))?;
-        counter.finish(findings)
+        counter.finish(findings)?;
+        // What a cancelled search has found may be incomplete.
+        query.go_on()
     }
 
     /// The live rows that have a pattern in a searched column.

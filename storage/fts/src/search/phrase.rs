@@ -2,6 +2,7 @@
 
 use super::Scope;
 use super::token::Token;
+use crate::Query;
 use crate::query::Term;
 use crate::segment::{END, List, Positions, WINDOW_DOCS};
 
@@ -23,6 +24,7 @@ pub(super) fn bounds(of_tokens: impl Iterator<Item = impl AsRef<[u8]>>, slop: u3
 
 /// Moves forward only.
 pub(super) struct PhraseCursor<'s> {
+    query: &'s Query,
     term: &'s Term,
     /// Those that have every token.
     columns: Vec<PhraseColumn<'s>>,
@@ -82,7 +84,7 @@ impl<'s> PhraseCursor<'s> {
             let tokens = infos.into_iter().map(|(place, info)| (place, column.list(info), column.positions(info)));
             columns.push(PhraseColumn { position, tokens: tokens.collect(), next: 0 });
         }
-        Self { term: &scope.query.terms[term], columns, positions: vec![Vec::new(); tokens.len()] }
+        Self { query: scope.query, term: &scope.query.terms[term], columns, positions: vec![Vec::new(); tokens.len()] }
     }
 
     /// No window before this one, among those not yet asked for, has the phrase.
@@ -92,12 +94,12 @@ impl<'s> PhraseCursor<'s> {
     }
 
     /// Calls `visit(place in the window, column position, occurrences)` for the documents of
-    /// `among` that have the phrase, column by column.
+    /// `among` that have the phrase, column by column. It stops short once the query is cancelled.
     pub fn for_each_among(&mut self, window: usize, among: u64, mut visit: impl FnMut(usize, usize, u32)) {
-        let (start, Self { term, columns, positions }) = (window as u32 * WINDOW_DOCS, self);
+        let (start, Self { query, term, columns, positions }) = (window as u32 * WINDOW_DOCS, self);
         for column in columns.iter_mut().filter(|column| column.next < start + WINDOW_DOCS) {
             let mut left = among;
-            while left != 0 {
+            while left != 0 && query.go_on().is_ok() {
                 column.next = column.align(start + left.trailing_zeros(), start + WINDOW_DOCS);
                 let place = column.next - start;
                 if place >= WINDOW_DOCS {
