@@ -27,6 +27,7 @@ use crate::{Error, Result};
 const LIGHT_POSTINGS_MAX: u64 = 4 << 20;
 const LIGHT_EXHAUSTIVE_POSTINGS_MAX: u64 = 256 << 10;
 const LIGHT_FILTERED_POSTINGS_MAX: u64 = 1 << 10;
+const LIGHT_PREFIX_ROWS_MAX: u64 = 2 << 20;
 const LIGHT_HITS_MAX: usize = 100;
 const LIGHT_REQUEST_BYTES_MAX: usize = 256;
 
@@ -124,8 +125,10 @@ impl LocalSearch {
         let key = move |at: &ShardTable| IndexKey { table_id: at.table_id, index_id: outline.index_id };
         let ready: Vec<Option<PinnedIndex>> =
             replicas.iter().map(|(at, replica)| replica.shard.try_pin_index(key(at))).collect();
+        let rows = || ready.iter().flatten().map(PinnedIndex::indexed_rows).sum::<u64>();
+        let expands_much = outline.may_expand_far || (outline.may_expand && rows() > LIGHT_PREFIX_ROWS_MAX);
         let binds_here =
-            ready.iter().all(Option::is_some) && outline.text_bytes <= LIGHT_REQUEST_BYTES_MAX && !outline.may_expand;
+            ready.iter().all(Option::is_some) && outline.text_bytes <= LIGHT_REQUEST_BYTES_MAX && !expands_much;
         let (range, cancelled) = (KeyRange::new(&begin.start_key, &begin.end_key), cancel.0.clone());
         let bind = move || {
             let pin = |((at, replica), ready): (&(ShardTable, Replica), Option<PinnedIndex>)| {

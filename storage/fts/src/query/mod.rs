@@ -22,6 +22,8 @@ pub const HITS_MAX: usize = 10_000;
 const HITS_DEFAULT: u32 = 10;
 const TEXT_BYTES_MAX: usize = 64 << 10;
 const CLAUSES_MAX: usize = 4096;
+/// A prefix of this length fits only a small part of a dictionary.
+const NARROW_PREFIX_CHARS: usize = 3;
 const DEPTH_MAX: usize = 16;
 pub(crate) const DISTINCT_TERMS_MAX: usize = 1024;
 const WEIGHTS: RangeInclusive<f64> = 0.001..=1000.0;
@@ -66,8 +68,10 @@ pub struct Query {
 pub struct Outline {
     pub index_id: i64,
     pub text_bytes: usize,
-    /// It may have prefixes or typos, which take a walk through a dictionary.
+    /// It has a prefix or typos, which take a walk through a dictionary.
     pub may_expand: bool,
+    /// It has more of that than one prefix of a few letters.
+    pub may_expand_far: bool,
     clauses: usize,
 }
 
@@ -75,8 +79,10 @@ impl Outline {
     fn add_words(&mut self, words: Words) -> Result<(), QueryError> {
         let mode = words.check()?;
         self.text_bytes += words.text.len();
-        self.may_expand |=
-            words.typos > 0 || mode == MatchMode::Prefix || (mode == MatchMode::Boolean && words.text.contains('*'));
+        let letters = words.text.chars().rev().take_while(|letter| letter.is_alphanumeric()).take(NARROW_PREFIX_CHARS);
+        let is_wide = mode == MatchMode::Prefix && (self.may_expand || letters.count() < NARROW_PREFIX_CHARS);
+        self.may_expand_far |= is_wide || words.typos > 0 || (mode == MatchMode::Boolean && words.text.contains('*'));
+        self.may_expand |= self.may_expand_far || mode == MatchMode::Prefix;
         at_most("bytes of text", self.text_bytes, TEXT_BYTES_MAX)
     }
 

@@ -65,6 +65,11 @@ impl PinnedIndex {
         &self.view
     }
 
+    /// The live rows that are in a segment.
+    pub fn indexed_rows(&self) -> u64 {
+        self.index.parts.iter().map(|part| u64::from(part.rows())).sum()
+    }
+
     /// Whether to call [`Shard::merge_delta`] beside the search. Only one search of a view is told so.
     pub fn take_wish_to_merge(&self) -> bool {
         self.index.wants_merge.load(Ordering::Relaxed) && self.index.wants_merge.swap(false, Ordering::Relaxed)
