@@ -20,6 +20,8 @@ pub mod timestamp;
 mod typed;
 pub mod version;
 
+use std::ops::RangeInclusive;
+
 pub use error::{Corrupt, RowError};
 pub use key::KeyRange;
 pub use syntax::SyntaxError;
@@ -33,3 +35,9 @@ pub const REPLACEMENT_IDS: i64 = 1 << 48;
 pub const ROW_BYTES_MAX: usize = 8 << 20;
 /// The most bytes in the encoded values of one key.
 pub const KEY_BYTES_MAX: usize = 4096;
+/// The most columns in one index.
+pub const INDEX_COLUMNS_MAX: usize = 64;
+/// How many characters the tokens of an n-gram parser can have.
+pub const NGRAM_SIZES: RangeInclusive<u8> = 1..=10;
+/// The size of an n-gram parser that names none.
+pub const NGRAM_SIZE_DEFAULT: u8 = 2;

@@ -3,13 +3,11 @@
 
 use std::fmt;
 
+pub use concord_codec::INDEX_COLUMNS_MAX;
 use concord_proto::v1::{FtsFieldLayout, FtsTrackedIndexMeta};
 use tantivy::schema::{IndexRecordOption, Schema, TextFieldIndexing, TextOptions};
 
 use crate::{FileError, LayoutError};
-
-/// The most columns in one index.
-pub const INDEX_COLUMNS_MAX: usize = 64;
 
 /// Names one logical index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

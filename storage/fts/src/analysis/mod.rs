@@ -5,7 +5,9 @@ mod cutting;
 mod english;
 mod folding;
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
+
+use concord_codec::{NGRAM_SIZE_DEFAULT, NGRAM_SIZES};
 
 use self::cutting::{Cut, cut};
 pub(crate) use self::english::is_stop_word;
@@ -14,8 +16,6 @@ use crate::LayoutError;
 /// A longer token is kept as its start and a checksum of the whole, so it is still found.
 const TOKEN_BYTES_MAX: usize = 255;
 pub(crate) const TOKEN_START_BYTES: usize = 200;
-const NGRAM_SIZES: RangeInclusive<u8> = 1..=10;
-const NGRAM_SIZE_DEFAULT: u8 = 2;
 
 /// A way to cut text into tokens. Its behaviour is fixed by its versioned name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,23 +1,18 @@
 //! The schemas for a file's header.
 
 use std::collections::BTreeSet;
-use std::ops::RangeInclusive;
 
 use concord_proto::internal::Refusal;
 use concord_proto::v1::key_part::Form;
 use concord_proto::v1::{Column, ColumnType, FullTextIndexDef, KeyPart, TableOrigin, TableSchema};
 
 use super::{PARTITION_ID, ROW_ID, Target};
-use crate::NAME_CHARS_MAX;
 use crate::tidb::collation::BINARY;
 use crate::tidb::identity::key_part;
 use crate::tidb::reader::TABLE_INFO_OFFSET;
 use crate::tidb::{ColumnInfo, HandleKind, HybridText, IndexColumn, IndexInfo, IndexKind, TableInfo, tp};
+use crate::{INDEX_COLUMNS_MAX, NAME_CHARS_MAX, NGRAM_SIZE_DEFAULT, NGRAM_SIZES};
 
-// The limits of indexes and of the parsers, which this crate cannot see.
-const INDEX_COLUMNS_MAX: usize = 64;
-const NGRAM_SIZES: RangeInclusive<u32> = 1..=10;
-const NGRAM_SIZE_DEFAULT: u32 = 2;
 /// Every parser does these.
 const TOKEN_FILTERS: [&str; 3] = ["lowercase", "asciifolding", "ascii_folding"];
 
@@ -221,13 +216,13 @@ fn define(index: &IndexInfo) -> Result<Option<FullTextIndexDef>, String> {
 
 /// The versioned name that an index is stored with.
 fn parser(name: &str, ngram_size: Option<u32>) -> Result<String, String> {
-    let upper = name.to_ascii_uppercase();
-    match (upper.strip_suffix("_V1").unwrap_or(&upper), ngram_size.unwrap_or(NGRAM_SIZE_DEFAULT)) {
-        (base @ ("STANDARD" | "ENGLISH" | "MULTILINGUAL"), _) | (base @ "NGRAM", NGRAM_SIZE_DEFAULT) => {
+    let (upper, size) = (name.to_ascii_uppercase(), ngram_size.unwrap_or(u32::from(NGRAM_SIZE_DEFAULT)));
+    match (upper.strip_suffix("_V1").unwrap_or(&upper), u8::try_from(size)) {
+        (base @ ("STANDARD" | "ENGLISH" | "MULTILINGUAL"), _) | (base @ "NGRAM", Ok(NGRAM_SIZE_DEFAULT)) => {
             Ok(format!("{base}_V1"))
         }
-        ("NGRAM", size) if NGRAM_SIZES.contains(&size) => Ok(format!("NGRAM_V1({size})")),
-        ("NGRAM", size) => Err(format!("has n-grams of {size} characters, and the sizes are {NGRAM_SIZES:?}")),
+        ("NGRAM", Ok(size)) if NGRAM_SIZES.contains(&size) => Ok(format!("NGRAM_V1({size})")),
+        ("NGRAM", _) => Err(format!("has n-grams of {size} characters, and the sizes are {NGRAM_SIZES:?}")),
         _ => Err(format!("uses `{name:.80}`, and the parsers are standard, english, multilingual and ngram")),
     }
 }
