@@ -12,14 +12,19 @@ fn complement(digits: &str) -> String {
     digits.bytes().map(|digit| char::from(b'9' - digit.saturating_sub(b'0').min(9))).collect()
 }
 
-/// The ordered form of text such as `-12.50`.
-pub(crate) fn parse(text: &str) -> Option<String> {
+/// The digits before and after the point of text such as `-12.50`, without leading and trailing zeros.
+pub(crate) fn split_at_point(text: &str) -> Option<(&str, &str)> {
     let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
     if whole.len() + fraction.len() == 0 || !whole.bytes().chain(fraction.bytes()).all(|c| c.is_ascii_digit()) {
         return None;
     }
-    let (whole, fraction) = (whole.trim_start_matches('0'), fraction.trim_end_matches('0'));
+    Some((whole.trim_start_matches('0'), fraction.trim_end_matches('0')))
+}
+
+/// The ordered form of text such as `-12.50`.
+pub(crate) fn parse(text: &str) -> Option<String> {
+    let (whole, fraction) = split_at_point(text)?;
     if whole.len().max(fraction.len()) > DIGITS_MAX {
         return None;
     }

@@ -4,6 +4,7 @@
 use std::iter;
 
 use super::{Cause, scan};
+use crate::decimal::split_at_point;
 
 const CHUNK_DIGITS: usize = 9;
 /// The bytes of a chunk, by its digits.
@@ -57,13 +58,7 @@ fn decode(mut rest: &[u8]) -> Option<String> {
 /// `None` if `text` is not a plain number, or has digits that do not fit.
 pub(super) fn encode(text: &str, precision: u8, scale: u8) -> Option<Vec<u8>> {
     let counts = chunks(precision, scale)?;
-    let number = text.strip_prefix(['-', '+']).unwrap_or(text);
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let is_digits = whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
-    if !is_digits || (whole.is_empty() && fraction.is_empty()) {
-        return None;
-    }
-    let (whole, fraction) = (whole.trim_start_matches('0'), fraction.trim_end_matches('0'));
+    let (whole, fraction) = split_at_point(text)?;
     let leading_zeros = usize::from(precision - scale).checked_sub(whole.len())?;
     if fraction.len() > usize::from(scale) {
         return None;

@@ -7,13 +7,12 @@ use concord_proto::v1::key_part::Form;
 use concord_proto::v1::{Column, ColumnType, Key, KeyPart, TableSchema, Value};
 
 use super::collation::{self, BINARY, Class};
+use super::index_entry::COMMON_HANDLE_BYTES_MIN;
 use super::{ColumnInfo, Datum, datum, tp};
 use crate::cells::Cell;
 use crate::typed::{Typed, misfit, parse_bytes};
 use crate::{RowError, decimal, key};
 
-/// TiDB pads a shorter common handle with zeros.
-const COMMON_HANDLE_BYTES_MIN: usize = 9;
 const INT_HANDLE_BYTES: usize = 8;
 const FRACTION_DIGITS: u32 = 6;
 
@@ -44,9 +43,7 @@ pub(super) fn key_part(column: &ColumnInfo, form: Form, prefix_length: Option<u3
     let part = KeyPart { col_id: column.id, form: form.into(), type_code: column.tp.into(), ..KeyPart::default() };
     let length = u32::try_from(column.flen).unwrap_or(0);
     match column.tp {
-        tp::TINYINT | tp::SMALLINT | tp::MEDIUMINT | tp::INT | tp::BIGINT => {
-            KeyPart { type_code: tp::BIGINT.into(), unsigned: column.unsigned, ..part }
-        }
+        code if tp::is_integer(code) => KeyPart { type_code: tp::BIGINT.into(), unsigned: column.unsigned, ..part },
         tp::DECIMAL => KeyPart { length, scale: u32::try_from(column.decimal).unwrap_or(0), ..part },
         tp::DATETIME | tp::TIMESTAMP | tp::TIME => KeyPart { scale: FRACTION_DIGITS, ..part },
         tp::ENUM | tp::SET => KeyPart { elements: column.elems.clone(), ..part },

@@ -5,7 +5,7 @@ use super::row::Row;
 use super::{Cause, datum, scan};
 
 /// TiDB pads a shorter common handle with zeros.
-const COMMON_HANDLE_BYTES_MIN: usize = 9;
+pub(super) const COMMON_HANDLE_BYTES_MIN: usize = 9;
 
 #[derive(Clone, Copy)]
 pub(super) enum Handle<'a> {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::time::DateTime;
 use super::{Cause, ColumnInfo, collation, scan, tp};
+use crate::typed::format_bytes;
 
 /// A value that is not NULL.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,11 +20,12 @@ pub enum Datum {
 impl Datum {
     /// The text, or `0x` and hex digits if there is none.
     pub fn render(&self) -> Cow<'_, str> {
-        let as_hex = |bytes: &[u8]| format!("0x{}", hex::encode(bytes));
         match self {
             Datum::Text(text) => Cow::Borrowed(text.as_str()),
-            Datum::Bytes(bytes) => str::from_utf8(bytes).map_or_else(|_| Cow::Owned(as_hex(bytes)), Cow::Borrowed),
-            Datum::SortKey(bytes) => Cow::Owned(as_hex(bytes)),
+            Datum::Bytes(bytes) => {
+                str::from_utf8(bytes).map_or_else(|_| Cow::Owned(format_bytes(bytes)), Cow::Borrowed)
+            }
+            Datum::SortKey(bytes) => Cow::Owned(format_bytes(bytes)),
         }
     }
 }

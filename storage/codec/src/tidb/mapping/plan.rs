@@ -157,14 +157,9 @@ fn column(table: &TableInfo, schema: &TableSchema, col_id: i64) -> Result<Column
     let info = column_info(table, col_id)?;
     let unfit = |cause: &str| refuse(table, format!("column `{}` {cause}", info.name));
     let own_type = match info.tp {
+        code if tp::is_integer(code) && info.unsigned => ColumnType::Unsigned,
+        code if tp::is_integer(code) => ColumnType::Int,
         tp::YEAR => ColumnType::Int,
-        tp::TINYINT | tp::SMALLINT | tp::MEDIUMINT | tp::INT | tp::BIGINT => {
-            if info.unsigned {
-                ColumnType::Unsigned
-            } else {
-                ColumnType::Int
-            }
-        }
         tp::BIT => ColumnType::Unsigned,
         tp::FLOAT | tp::DOUBLE => ColumnType::Float,
         tp::DECIMAL => ColumnType::Decimal,
