@@ -11,7 +11,8 @@ use concord_proto::v1::{ColumnSpec, ColumnType, CreateTableRequest, IndexSpec, R
 use tokio::task::spawn_blocking;
 
 use super::Source;
-use super::source::{Records, column_name};
+use super::options::column_name;
+use super::source::Records;
 use super::values::Spelling;
 use crate::{Client, Error, ErrorKind, Result};
 

@@ -6,7 +6,7 @@ use concord_proto::v1::{Field, Row, Value};
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 
 use super::header::Header;
-use super::source::{Text, not_utf8, unreadable};
+use super::text::{Text, not_utf8, unreadable};
 use super::{RECORD_BYTES_MAX, ReadOptions, too_long};
 use crate::export::needs_guard;
 use crate::{Error, Result};

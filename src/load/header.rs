@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use concord_codec::Table;
 
 use super::delimited::{Cell, Dialect, RecordReader};
-use super::source::column_name;
+use super::options::column_name;
 use super::{Format, ReadOptions};
 use crate::{Error, Result};
 

@@ -6,7 +6,9 @@ mod create;
 mod delimited;
 mod header;
 mod objects;
+mod options;
 mod source;
+mod text;
 mod values;
 
 use std::collections::{HashSet, VecDeque};
@@ -20,7 +22,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::batches::{Batch, read_batches, sample};
 pub use self::create::NewTable;
-pub use self::source::{Format, ReadOptions, Source};
+pub use self::options::{Format, ReadOptions};
+pub use self::source::Source;
 use crate::{Client, Error, Result};
 
 const BATCHES_IN_FLIGHT: usize = 4;

@@ -5,7 +5,7 @@ use std::io::Read;
 use concord_codec::{RowError, json};
 use concord_proto::v1::Row;
 
-use super::source::{Text, not_utf8, unreadable};
+use super::text::{Text, not_utf8, unreadable};
 use super::{RECORD_BYTES_MAX, ReadOptions, too_long};
 use crate::{Error, Result};
 

@@ -12,7 +12,7 @@ use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::TimeZone;
 
 use super::ReadOptions;
-use super::source::column_name;
+use super::options::column_name;
 use crate::{Error, Result};
 
 const DATE_FORMATS: [&str; 13] = [
