@@ -95,7 +95,7 @@ impl<'r> Meter<'r> {
     }
 }
 
-/// Whether a piece may succeed if it is begun again. `NotFound` is a lost lease.
-fn may_begin_again(error: &Error) -> bool {
-    error.kind() == ErrorKind::NotFound
+/// Whether a piece that has failed `attempts` times is begun again. `NotFound` is a lost lease.
+fn may_begin_again(error: &Error, attempts: usize) -> bool {
+    error.kind() == ErrorKind::NotFound && attempts < PIECE_ATTEMPTS_MAX
 }

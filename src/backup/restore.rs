@@ -10,7 +10,7 @@ use concord_proto::v1::{
 use concord_shard::CHUNK_BYTES_MAX;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Backup, Meter, OBJECTS_AT_ONCE, PIECE_ATTEMPTS_MAX, Progress, Repository, manifest, may_begin_again};
+use super::{Backup, Meter, OBJECTS_AT_ONCE, Progress, Repository, manifest, may_begin_again};
 use crate::catalog::name_is_taken;
 use crate::{Client, Error, ErrorKind, Result};
 
@@ -130,7 +130,7 @@ impl Filler<'_> {
             }
             attempts += 1;
             match sent {
-                Err(error) if may_begin_again(&error) && attempts < PIECE_ATTEMPTS_MAX => {}
+                Err(error) if may_begin_again(&error, attempts) => {}
                 other => return other,
             }
         }

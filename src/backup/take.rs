@@ -16,9 +16,7 @@ use tokio::task::spawn_blocking;
 
 use super::claim::{Claim, Work};
 use super::repository::{manifest_path, object_path};
-use super::{
-    Backup, Meter, OBJECTS_AT_ONCE, PIECE_ATTEMPTS_MAX, Progress, Repository, chunks, manifest, may_begin_again,
-};
+use super::{Backup, Meter, OBJECTS_AT_ONCE, Progress, Repository, chunks, manifest, may_begin_again};
 use crate::{Client, Error, ErrorKind, Result};
 
 const PRUNE_POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -36,7 +34,7 @@ pub struct BackupOptions {
 pub struct Taken {
     /// Its id and tables.
     pub backup: Backup,
-    /// Those that the repository did not have, and their compressed size.
+    /// How many objects the repository did not have.
     pub new_objects: u64,
     /// The compressed size of the new objects.
     pub new_bytes: u64,
@@ -143,7 +141,7 @@ impl Copier<'_> {
             drop(self.client.release_lease(lease).await);
             attempts += 1;
             match filled {
-                Err(error) if may_begin_again(&error) && attempts < PIECE_ATTEMPTS_MAX => {}
+                Err(error) if may_begin_again(&error, attempts) => {}
                 other => return other.map(|piece| Some((table.unwrap_or_default(), piece))),
             }
         }
