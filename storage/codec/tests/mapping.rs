@@ -27,7 +27,7 @@ fn whole(col_ids: &[i64]) -> Vec<IndexColumn> {
 
 fn fulltext(id: i64, col_ids: &[i64]) -> IndexInfo {
     let kind = IndexKind::Fulltext { parser_type: "STANDARD_V1".into(), ngram_size: None };
-    IndexInfo { id, name: format!("ft{id}"), unique: false, columns: whole(col_ids), kind }
+    IndexInfo { id, name: format!("ft{id}"), columns: whole(col_ids), kind }
 }
 
 fn info(columns: Vec<ColumnInfo>, handle: HandleKind, indexes: Vec<IndexInfo>) -> TableInfo {

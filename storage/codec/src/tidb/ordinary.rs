@@ -1,4 +1,5 @@
 //! Entries of ordinary indexes, whose values come from the key unless restore data overrides them.
+//! An import refuses such indexes, so only the tests against TiDB's vectors read them.
 //!
 //! Restore data "v4", in a value of version 0, has every indexed column in full. Restore data "v5", in a
 //! value of version 1, has only what the keys of indexed and handle columns lose.

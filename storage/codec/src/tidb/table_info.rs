@@ -52,7 +52,6 @@ pub struct ColumnInfo {
 pub struct IndexInfo {
     pub id: i64,
     pub name: String,
-    pub unique: bool,
     pub columns: Vec<IndexColumn>,
     pub kind: IndexKind,
 }

@@ -80,8 +80,6 @@ struct Index {
     #[serde(default)]
     idx_name: Name,
     #[serde(default)]
-    is_unique: bool,
-    #[serde(default)]
     is_primary: bool,
     idx_cols: Option<Vec<Part>>,
     full_text_index: Option<Fulltext>,
@@ -255,7 +253,7 @@ fn index_info(index: &Index, cols: &[Column]) -> Result<IndexInfo, String> {
         (None, None) => IndexKind::Other,
     };
     let (name, columns) = (index.idx_name.original.clone(), parts(&index.idx_cols, cols)?);
-    Ok(IndexInfo { id: index.id, name, unique: index.is_unique, columns, kind })
+    Ok(IndexInfo { id: index.id, name, columns, kind })
 }
 
 fn hybrid_text(text: &TextPart, cols: &[Column]) -> Result<HybridText, String> {
