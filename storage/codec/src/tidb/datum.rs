@@ -2,7 +2,6 @@
 //! so a datum can be skipped without a schema.
 
 use super::collation::{self, Class};
-use super::key::sortable_int;
 use super::{Cause, ColumnInfo, Datum, binary_json, decimal, render, scan, time, tp};
 use crate::key::{self, GROUP_BYTES};
 
@@ -157,7 +156,7 @@ pub fn push_float(out: &mut Vec<u8>, number: f64) {
 
 pub fn push_duration(out: &mut Vec<u8>, nanos: i64) {
     out.push(DURATION);
-    out.extend(sortable_int(nanos));
+    out.extend(key::sortable(nanos));
 }
 
 /// Writes a number such as `-12.5`. If it does not fit exactly, returns `None` and writes nothing.

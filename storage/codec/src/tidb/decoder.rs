@@ -11,6 +11,7 @@ use super::row::{self, Row};
 use super::{
     Cause, ColumnInfo, Datum, Entry, FileError, HandleKind, Header, IndexInfo, IndexKind, TableInfo, datum, render, tp,
 };
+use crate::key::push_int_handle;
 
 /// One row, as far as one index has it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -136,7 +137,7 @@ impl Decoder {
         }
         match entry.handle {
             Handle::Int(number) if self.is_hybrid => datum::push_int(out, number),
-            Handle::Int(number) => out.extend(key::sortable_int(number)),
+            Handle::Int(number) => push_int_handle(out, number),
             Handle::Common(datums) => index_entry::push_common_handle(out, datums),
         }
     }

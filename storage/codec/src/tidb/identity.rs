@@ -204,8 +204,8 @@ impl Part {
         match (self.form, cell) {
             (Form::IntHandle, Cell::Int(number)) => key::push_int_handle(key, number),
             (Form::IntHandle, Cell::Unsigned(number)) => key::push_int_handle(key, number as i64),
-            (Form::FlaggedIntHandle, Cell::Unsigned(number)) => key::push_int_datum(key, number as i64),
-            (_, Cell::Int(number)) => key::push_int_datum(key, number),
+            (Form::FlaggedIntHandle, Cell::Unsigned(number)) => datum::push_int(key, number as i64),
+            (_, Cell::Int(number)) => datum::push_int(key, number),
             (_, Cell::Unsigned(number) | Cell::Date(number) | Cell::Datetime(number)) => datum::push_uint(key, number),
             (_, Cell::Time(microseconds)) => datum::push_duration(key, microseconds * 1000),
             (_, Cell::Float(number)) if self.info.tp == tp::FLOAT => datum::push_float(key, f64::from(number as f32)),
@@ -221,7 +221,7 @@ impl Part {
                 let number = number.ok_or_else(|| self.refuse(format!("{text:.40?} is not among its elements")))?;
                 datum::push_uint(key, number);
             }
-            (_, Cell::Text(text)) if self.info.tp == tp::VARCHAR => key::push_bytes_datum(key, &self.sorted(text)?),
+            (_, Cell::Text(text)) if self.info.tp == tp::VARCHAR => datum::push_bytes(key, &self.sorted(text)?),
             _ => return Err(self.refuse("its type has no known encoding")),
         }
         Ok(())

@@ -6,7 +6,7 @@
 //! ```
 
 use super::{Cause, scan};
-pub use crate::key::sortable as sortable_int;
+use crate::key::sortable;
 
 /// The keyspace id of a cluster without keyspaces. Its keys have no prefix, unlike those of keyspace 0.
 pub const NULL_KEYSPACE: u32 = u32::MAX;
@@ -55,11 +55,11 @@ pub(super) fn push_prefix(out: &mut Vec<u8>, keyspace_id: Option<u32>, table_id:
         out.extend_from_slice(&id.to_be_bytes()[1..]);
     }
     out.push(b't');
-    out.extend(sortable_int(table_id));
+    out.extend(sortable(table_id));
     match index_id {
         Some(id) => {
             out.extend_from_slice(b"_i");
-            out.extend(sortable_int(id));
+            out.extend(sortable(id));
         }
         None => out.extend_from_slice(b"_r"),
     }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use concord_codec::tidb::key::sortable_int;
+use concord_codec::key::sortable;
 use concord_codec::tidb::ordinary::{self, HandleValues};
 use concord_codec::tidb::writer::{self, FileWriter, TextTable};
 use concord_codec::tidb::{Datum, Entries, HandleKind, Header, IndexKind, TableInfo, collation, datum, tp};
@@ -102,7 +102,7 @@ fn a_fulltext_document_has_its_rows_record_key() {
         let pair = ([unhex(prefix), note(42, "a").0].concat(), note(42, "a").1);
         let doc = decode(&file(&int_table(), &[pair]), INDEX, keyspace_id).unwrap().remove(0);
         assert_eq!(doc.handle, unhex(&format!("{prefix} 74 800000000000000b 5f72 800000000000002a")));
-        assert_eq!(doc.handle[doc.identity_start..], sortable_int(42));
+        assert_eq!(doc.handle[doc.identity_start..], sortable(42));
         assert_eq!((doc.version, doc.physical_table_id), (COMMIT_TS, TABLE));
     }
 }

@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use concord_codec::key::sortable;
 use concord_codec::tidb::index_value::IndexValue;
-use concord_codec::tidb::key::{TableKey, sortable_int};
+use concord_codec::tidb::key::TableKey;
 use concord_codec::tidb::ordinary::{self, HandleValues};
 use concord_codec::tidb::row::{Row, decode_cell};
 use concord_codec::tidb::{Cause, Datum, Header, RawDoc, datum};
@@ -164,7 +165,7 @@ fn key_alone(vector: &Value, key: &[u8]) -> Result<Value, Cause> {
         // Only an index key has a flag before the handle.
         let bytes = if index_id.is_some() { rest.strip_prefix(b"\x03").unwrap() } else { rest };
         let handle = i64::from_be_bytes(bytes.try_into().unwrap()) ^ i64::MIN;
-        assert_eq!(sortable_int(handle).as_slice(), bytes);
+        assert_eq!(sortable(handle).as_slice(), bytes);
         found["int_handle"] = json!(handle);
     }
     Ok(found)
