@@ -47,6 +47,7 @@ mod metrics;
 mod node;
 mod placement;
 mod replica;
+mod s3;
 mod security;
 mod service;
 

@@ -18,7 +18,7 @@ use tokio::task::spawn_blocking;
 use super::chunks::{self, DIGEST_BYTES};
 use super::claim::Work;
 use super::{Backup, BackupState, Meter, OBJECTS_AT_ONCE, Progress, manifest};
-use crate::import::{open_folder, without_body};
+use crate::s3::{open_folder, without_body};
 use crate::{Error, ErrorKind, Result};
 
 const OBJECTS: &str = "objects";

@@ -8,8 +8,8 @@ use concord_proto::internal::{InputPiece, ReadInputRequest};
 use concord_proto::v1::{ImportInput, StagedFile};
 use concord_raft::Lane;
 
-use super::s3::{Buckets, Object};
 use crate::member::Member;
+use crate::s3::{Buckets, Object};
 use crate::{Error, Result};
 
 /// Most headers are much shorter.

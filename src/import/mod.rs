@@ -4,12 +4,10 @@
 pub(crate) mod check;
 mod input;
 mod runner;
-mod s3;
 mod staging;
 mod submit;
 mod task;
 
 pub(crate) use self::input::Input;
-pub(crate) use self::s3::{Buckets, has_settings, open_folder, without_body};
 pub(crate) use self::staging::Staging;
 pub use self::submit::{Options, local_files, start, wait};

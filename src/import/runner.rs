@@ -11,11 +11,11 @@ use concord_proto::v1::{ImportJob, ImportState, ImportTask, NodeState};
 use concord_raft::Membership;
 use tokio::task::JoinSet;
 
-use super::Buckets;
 use super::task::Task;
 use crate::catalog::{CATALOG_GROUP, Catalog, is_done};
 use crate::deadline::{Deadline, PATIENCE};
 use crate::member::Member;
+use crate::s3::Buckets;
 use crate::{Error, ErrorKind, Result};
 
 const INTERVAL: Duration = Duration::from_millis(500);

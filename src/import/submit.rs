@@ -15,6 +15,7 @@ use tokio::task::spawn_blocking;
 
 use super::check::targets;
 use crate::deadline::Deadline;
+use crate::s3::is_url;
 use crate::{Client, Error, Result};
 
 const PIECE_BYTES: u64 = 2 << 20;
@@ -110,10 +111,6 @@ pub fn local_files(inputs: &[String]) -> Result<Vec<String>> {
         }
     }
     Ok(files)
-}
-
-fn is_url(input: &str) -> bool {
-    input.starts_with("s3://")
 }
 
 fn unreadable(path: &Path, cause: impl Display) -> Error {

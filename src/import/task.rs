@@ -21,10 +21,11 @@ use prost::Message;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
-use super::{Buckets, Input};
+use super::Input;
 use crate::catalog::{Catalog, Route};
 use crate::deadline::{Deadline, FOREVER, PATIENCE, Pauses};
 use crate::member::{Member, shard_table};
+use crate::s3::Buckets;
 use crate::{Error, ErrorKind, Result};
 
 /// One is read and decoded while the others are indexed and applied.

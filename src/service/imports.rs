@@ -14,9 +14,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::catalog::TASKS_MAX;
 use crate::deadline::{Deadline, PATIENCE};
+use crate::import::Input;
 use crate::import::check::{FIRST_ENTRY_BYTES_MAX, targets};
-use crate::import::{Buckets, Input, has_settings};
 use crate::member::Member;
+use crate::s3::{Buckets, has_settings};
 use crate::{Error, Result};
 
 const HEADERS_AT_ONCE: usize = 16;

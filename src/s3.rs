@@ -57,6 +57,10 @@ pub(crate) fn without_body(message: &str) -> String {
     format!("{start:.600}{code:.60}")
 }
 
+pub(crate) fn is_url(input: &str) -> bool {
+    input.starts_with(SCHEME)
+}
+
 /// Whether a URL has settings in it, as TiDB's may. It must then not be repeated in a message.
 pub(crate) fn has_settings(url: &str) -> bool {
     url.strip_prefix(SCHEME).is_some_and(|rest| rest.contains('?') || split(url).is_err())
