@@ -24,13 +24,11 @@ use tonic::Status;
 use crate::log::{Change, Log, LogDatabase};
 use crate::machine::{Adapter, blocking, meta_of};
 use crate::network::Network;
-use crate::purge::Activity;
+use crate::purge::purge_logs;
 use crate::types::{Raft, Vote, replica_id};
 use crate::{Group, Peers, StateMachine, added_at, node_of};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
-const PURGE_INTERVAL: Duration = Duration::from_millis(500);
-
 /// How long a call waits for a replica that a split is about to make.
 const SPLIT_WAIT: Duration = Duration::from_millis(250);
 
@@ -151,7 +149,7 @@ impl Host {
             }
         }
         host.spawn(send_heartbeats(Arc::downgrade(&host)));
-        host.spawn(purge_logs(Arc::downgrade(&host), settings));
+        host.spawn(purge_logs(Arc::downgrade(&host), settings.log_retention_bytes));
         Ok(host)
     }
 
@@ -245,7 +243,8 @@ impl Host {
         } else if self.closed.is_cancelled() {
             return Err(io::Error::other("the node is stopping"));
         }
-        let (stored, replica) = (self.own_replica(id)?, replica.map_or_else(|| self.own_replica(id), Ok)?);
+        let stored = self.own_replica(id)?;
+        let replica = replica.unwrap_or(stored);
         if replica < stored || self.machines.was_removed(id, replica)? {
             return Err(io::Error::other("the replica was removed from this node"));
         } else if replica > stored {
@@ -374,23 +373,6 @@ async fn send_heartbeats(host: Weak<Host>) {
         for group in host.groups().iter().filter(|group| group.raft.is_leader()) {
             // A group whose queue is full is busy replicating, and must not hold up the others.
             drop(tokio::task::coop::unconstrained(group.raft.trigger().heartbeat()).now_or_never());
-        }
-    }
-}
-
-async fn purge_logs(host: Weak<Host>, settings: HostSettings) {
-    let mut activities: HashMap<u64, Activity> = HashMap::new();
-    loop {
-        tokio::time::sleep(PURGE_INTERVAL).await;
-        let Some(host) = host.upgrade() else { return };
-        activities.retain(|&id, _| host.group(id).is_some());
-        for group in host.groups() {
-            if group.purge_if_due(activities.entry(group.id()).or_default(), settings.log_retention_bytes).await {
-                // The purge is queued by now, or by the next look at the latest.
-                tokio::time::sleep(PURGE_INTERVAL).await;
-                let database = host.database.clone();
-                drop(tokio::task::spawn_blocking(move || database.reclaim_space(group.id())).await);
-            }
         }
     }
 }

@@ -1,13 +1,16 @@
 //! Keeping each log short. A replica that falls behind what is kept gets a snapshot instead.
 
+use std::collections::HashMap;
+use std::sync::Weak;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use openraft::async_runtime::WatchReceiver;
 
-use crate::Group;
 use crate::group::{has_answered, matched};
+use crate::{Group, Host};
 
+const INTERVAL: Duration = Duration::from_millis(500);
 /// A group that has applied nothing for this long keeps only a sixteenth of the usual log.
 const IDLE: Duration = Duration::from_secs(10);
 const IDLE_SHARE: u64 = 16;
@@ -23,7 +26,7 @@ pub(crate) struct Unwanted {
 }
 
 /// What is remembered of a group from one look to the next.
-pub(crate) struct Activity {
+struct Activity {
     applied: u64,
     since: Instant,
 }
@@ -34,10 +37,27 @@ impl Default for Activity {
     }
 }
 
+pub(crate) async fn purge_logs(host: Weak<Host>, retention_bytes: u64) {
+    let mut activities: HashMap<u64, Activity> = HashMap::new();
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        let Some(host) = host.upgrade() else { return };
+        activities.retain(|&id, _| host.group(id).is_some());
+        for group in host.groups() {
+            if group.purge_if_due(activities.entry(group.id()).or_default(), retention_bytes).await {
+                // The purge is queued by now, or by the next look at the latest.
+                tokio::time::sleep(INTERVAL).await;
+                let database = host.database.clone();
+                drop(tokio::task::spawn_blocking(move || database.reclaim_space(group.id())).await);
+            }
+        }
+    }
+}
+
 impl Group {
     /// Purges the log down to about `retention_bytes`, if it has grown well past that. Returns
     /// whether the group is idle and was purged, so that its disk space is worth reclaiming.
-    pub(crate) async fn purge_if_due(&self, activity: &mut Activity, retention_bytes: u64) -> bool {
+    async fn purge_if_due(&self, activity: &mut Activity, retention_bytes: u64) -> bool {
         let applied = *self.applied.borrow();
         if applied == activity.applied {
             self.network.log.empty_cache();
