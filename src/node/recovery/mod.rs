@@ -12,6 +12,7 @@ mod copy;
 mod plan;
 mod report;
 mod schemas;
+mod sources;
 mod watch;
 
 use std::path::{Path, PathBuf};
@@ -23,7 +24,8 @@ use concord_raft::StoredLogs;
 use concord_shard::{Refounding, Store};
 
 use self::copy::WorkingCopy;
-pub use self::plan::{Fate, Plan, PlannedShard};
+pub use self::plan::{Plan, PlannedShard};
+pub use self::sources::Fate;
 use super::folder::{Folder, LOG_FOLDER};
 use crate::catalog::CatalogMachine;
 use crate::{Error, Result, StorageSettings};
