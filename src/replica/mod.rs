@@ -7,6 +7,7 @@ mod ingest;
 mod leases;
 mod machine;
 mod publish;
+mod repair;
 mod reshape;
 mod restore;
 mod transfers;
