@@ -1,15 +1,20 @@
-//! Reading a whole shard: to measure it, and to check it against its other replicas and itself.
+//! Reading a whole shard: to measure it, to find its old tombstones, and to check it against its
+//! other replicas and itself.
 
+use bytes::Bytes;
+use concord_codec::KeyRange;
 use concord_fts::{Fingerprint, IndexFile, IndexKey};
-use concord_proto::internal::ReplicaCheck;
+use concord_proto::internal::{ExpireTombstones, ReplicaCheck};
 use prost::Message;
 
+use crate::apply::Tombstone;
 use crate::delta::mark_range;
 use crate::store::Family;
 use crate::{Fault, ReadError, Shard, ShardView};
 
 /// The most keys that are remembered on the way to the middle one.
 const SAMPLES_MAX: usize = 1024;
+const EXPIRY_BYTES_MAX: usize = 1 << 20;
 
 /// A shard's rows, counted.
 pub struct Measurement {
@@ -37,12 +42,7 @@ impl ShardView {
     }
 
     /// Adds a family's records to a checksum, and counts them.
-    fn sum(
-        &self,
-        family: Family,
-        range: &concord_codec::KeyRange,
-        checksum: &mut crc32fast::Hasher,
-    ) -> Result<u64, Fault> {
+    fn sum(&self, family: Family, range: &KeyRange, checksum: &mut crc32fast::Hasher) -> Result<u64, Fault> {
         let mut records = 0;
         self.for_each(family, range, |key, value| {
             for part in [&(key.len() as u32).to_le_bytes(), key, &(value.len() as u32).to_le_bytes(), value] {
@@ -56,6 +56,19 @@ impl ShardView {
 }
 
 impl Shard {
+    /// The command that removes some tombstones from before this reading of the clock, if there are any.
+    pub fn expired_tombstones(&self, deleted_before: u64) -> Result<Option<ExpireTombstones>, Fault> {
+        let (view, mut keys, mut bytes) = (self.view(), Vec::new(), 0);
+        view.for_each(Family::Tombstones, &view.state.range(), |key, stored| {
+            if Tombstone::decode(stored)?.deleted_at < deleted_before {
+                keys.push(Bytes::copy_from_slice(key));
+                bytes += key.len();
+            }
+            Ok::<_, Fault>(bytes < EXPIRY_BYTES_MAX)
+        })?;
+        Ok((!keys.is_empty()).then_some(ExpireTombstones { deleted_before, keys }))
+    }
+
     /// Checksums of a checkpoint's view, which are equal on all replicas, and whatever is wrong
     /// with this replica's indexes now. `None` if the checkpoint has not been applied.
     pub fn check(&self, checkpoint: u64) -> Result<Option<ReplicaCheck>, Fault> {

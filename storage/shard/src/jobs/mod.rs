@@ -13,14 +13,12 @@ use concord_codec::KeyRange;
 use concord_fts::{FileError, FileWriter, IndexKey, SegmentInfo, SourceRow, cut_evenly};
 use concord_proto::internal::flush::Output;
 use concord_proto::internal::fts_update::Files;
-use concord_proto::internal::{BuildStep, Compaction, ExpireTombstones, FileInfo, FileReference, Flush, FtsUpdate};
+use concord_proto::internal::{BuildStep, Compaction, FileInfo, FileReference, Flush, FtsUpdate};
 
 pub use self::plan::Urgency;
-use crate::apply::Tombstone;
 use crate::delta::{DeltaBatch, DeltaRow, newest_rows};
 use crate::index::open_part;
 use crate::levels::{bounds_of, tracking_update};
-use crate::store::Family;
 use crate::{Fault, FileHold, IncomingFile, ReadError, Shard, ShardView, TrackedIndex};
 
 const FLUSHED_LEVEL: u32 = 0;
@@ -28,7 +26,6 @@ const DEDICATED_LEVEL: u32 = 1;
 const WRITE_BUFFER_BYTES: usize = 256 << 10;
 /// Keeps a segment's key list and a merge's tables small, however short the rows.
 const FILE_DOCUMENTS_MAX: u64 = 4 << 20;
-const EXPIRY_BYTES_MAX: usize = 1 << 20;
 
 /// A piece of work for a shard's leader.
 #[derive(Clone, Debug, PartialEq)]
@@ -144,19 +141,6 @@ impl Shard {
         }
         prepared.update.epoch = view.state.descriptor.epoch;
         Ok(Some(prepared))
-    }
-
-    /// The command that removes some tombstones from before this reading of the clock, if there are any.
-    pub fn expired_tombstones(&self, deleted_before: u64) -> Result<Option<ExpireTombstones>, Fault> {
-        let (view, mut keys, mut bytes) = (self.view(), Vec::new(), 0);
-        view.for_each(Family::Tombstones, &view.state.range(), |key, stored| {
-            if Tombstone::decode(stored)?.deleted_at < deleted_before {
-                keys.push(Bytes::copy_from_slice(key));
-                bytes += key.len();
-            }
-            Ok::<_, Fault>(bytes < EXPIRY_BYTES_MAX)
-        })?;
-        Ok((!keys.is_empty()).then_some(ExpireTombstones { deleted_before, keys }))
     }
 }
 
