@@ -5,10 +5,10 @@ use concord_codec::REPLACEMENT_IDS;
 use concord_fts::IndexKey;
 use concord_proto::FEATURE_LEVEL_MULTI_COLUMN;
 use concord_proto::internal::{CatalogState, Refusal};
-use concord_proto::v1::{ColumnType, FtsFieldLayout, FullTextIndexDef, IndexSpec, TableSchema};
+use concord_proto::v1::{ColumnType, FtsFieldLayout, FullTextIndexDef, TableSchema};
 use concord_shard::{FtsLevels, reconcile};
 
-use super::schema::{COLUMNS_MAX, INDEXES_MAX, check_name, define};
+use super::schema::{COLUMNS_MAX, INDEXES_MAX, check_name, redefine};
 
 /// Leaves room for every later index and column to get an id.
 const IDS_MAX: i64 = 2 * REPLACEMENT_IDS;
@@ -90,9 +90,7 @@ fn check_schema(table: &TableSchema, feature_level: u32) -> Result<(), Refusal> 
                 index.name
             )));
         }
-        let parser = index.parser_type.clone();
-        let spec = IndexSpec { table: table.name.clone(), index: index.name.clone(), columns, parser };
-        define(table, &spec, index.index_id, feature_level)?;
+        redefine(table, index, feature_level)?;
     }
     // A shard refuses a whole set of schemas if it cannot track one of their indexes.
     let keyed = indexes.iter().map(|index| (IndexKey { table_id: table.table_id, index_id: index.index_id }, index));
@@ -120,7 +118,7 @@ pub(super) fn abort(state: &mut CatalogState, table_ids: &[i64]) -> Result<(), R
 
 #[cfg(test)]
 mod tests {
-    use concord_proto::v1::CreateTableRequest;
+    use concord_proto::v1::{CreateTableRequest, IndexSpec};
 
     use super::super::schema::{create_index, create_table};
     use super::*;

@@ -123,13 +123,7 @@ pub(super) fn adopt_table(state: &mut CatalogState, wanted: &TableSchema) -> Res
         )));
     }
     let in_this_cluster = |index: &FullTextIndexDef| {
-        let (columns, parser) = (table.column_names(index.logical_col_ids()), index.parser_type.clone());
-        let spec = IndexSpec { table: table.name.clone(), index: index.name.clone(), columns, parser };
-        if known.contains(index) {
-            Ok(index.clone())
-        } else {
-            define(&table, &spec, index.index_id, state.feature_level)
-        }
+        if known.contains(index) { Ok(index.clone()) } else { redefine(&table, index, state.feature_level) }
     };
     table.fulltext_indexes = table.fulltext_indexes.iter().map(in_this_cluster).collect::<Result<_, _>>()?;
     table.version += 1;
@@ -168,7 +162,7 @@ pub(super) fn drop_table(state: &mut CatalogState, name: &str) -> Result<(), Ref
 }
 
 /// A definition in the encoding of the cluster's feature level, which also picks its layout.
-pub(super) fn define(
+fn define(
     table: &TableSchema,
     spec: &IndexSpec,
     index_id: i64,
@@ -195,6 +189,17 @@ pub(super) fn define(
              restart every node without --feature-level, then run `concord cluster upgrade`",
         ))
     }
+}
+
+/// A definition from elsewhere, as this cluster would have made it.
+pub(super) fn redefine(
+    table: &TableSchema,
+    index: &FullTextIndexDef,
+    feature_level: u32,
+) -> Result<FullTextIndexDef, Refusal> {
+    let (columns, parser) = (table.column_names(index.logical_col_ids()), index.parser_type.clone());
+    let spec = IndexSpec { table: table.name.clone(), index: index.name.clone(), columns, parser };
+    define(table, &spec, index.index_id, feature_level)
 }
 
 pub(super) fn create_index(state: &mut CatalogState, spec: IndexSpec) -> Result<(), Refusal> {
