@@ -68,7 +68,10 @@ fn check_schema(table: &TableSchema, feature_level: u32) -> Result<(), Refusal> 
         && columns.iter().all(|column| (1..=table.last_col_id).contains(&column.col_id));
     let key_fits = !table.key_col_ids.is_empty()
         && table.key_col_ids.iter().chain(&table.shard_col_ids).all(|&col_id| table.column_by_id(col_id).is_some());
-    if !columns_fit || !key_fits || indexes.len() > INDEXES_MAX {
+    // Each index may have a replacement beside it.
+    let replacements = indexes.iter().filter(|index| index.replacement).count();
+    let indexes_fit = replacements.max(indexes.len() - replacements) <= INDEXES_MAX;
+    if !columns_fit || !key_fits || !indexes_fit {
         return Err(Refusal::invalid("its columns, key or indexes are not valid"));
     }
     for (place, index) in indexes.iter().enumerate() {
@@ -120,7 +123,7 @@ pub(super) fn abort(state: &mut CatalogState, table_ids: &[i64]) -> Result<(), R
 mod tests {
     use concord_proto::v1::{CreateTableRequest, IndexSpec};
 
-    use super::super::schema::{create_index, create_table};
+    use super::super::schema::{create_index, create_table, replace_later};
     use super::*;
 
     fn empty() -> CatalogState {
@@ -146,6 +149,22 @@ mod tests {
         let ids: Vec<i64> = state.tables[0].fulltext_indexes.iter().map(|index| index.index_id).collect();
         assert_eq!((state.tables.len(), ids), (1, vec![1, 2]));
         assert_eq!(begin(&mut state, vec![saved()]), Err(name_is_taken("notes")));
+    }
+
+    #[test]
+    fn a_table_with_the_most_indexes_is_restored_while_one_is_rebuilt() {
+        let mut state = CatalogState { tables: vec![saved()], last_index_id: 1, ..empty() };
+        for number in 1..INDEXES_MAX {
+            let name = format!("words{number}");
+            create_index(&mut state, IndexSpec::new("notes", name.as_str(), &["body"])).unwrap();
+        }
+        replace_later(&mut state, IndexSpec::new("notes", "words", &["body"]), true).unwrap();
+        let mut table = state.tables.remove(0);
+        assert_eq!(begin(&mut empty(), vec![table.clone()]), Ok(1));
+
+        let one_too_many = &mut table.fulltext_indexes[INDEXES_MAX];
+        (one_too_many.name, one_too_many.replacement) = ("more".to_owned(), false);
+        assert!(begin(&mut empty(), vec![table]).is_err());
     }
 
     #[test]
