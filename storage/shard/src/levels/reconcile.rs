@@ -11,9 +11,9 @@ use super::FtsLevels;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     Keep,
-    Track(TrackedFtsIndexMeta, Parser),
+    Track(TrackedFtsIndexMeta),
     /// Untrack it, files and all, and track it anew.
-    Rebuild(TrackedFtsIndexMeta, Parser),
+    Rebuild,
     Drop,
 }
 
@@ -36,12 +36,12 @@ pub fn reconcile<'d>(
         let (wanted, parser) = (TrackedFtsIndexMeta::try_from(&wanted)?, Parser::from_name(&definition.parser_type)?);
 
         let step = match levels.get(key) {
-            None => Step::Track(wanted, parser),
+            None => Step::Track(wanted),
             Some(tracked) => {
                 // A definition that names no layout has no say in the layout of a tracked index.
                 let same_layout = !names_layout || tracked.meta.field_layout() == wanted.field_layout();
                 let same = same_layout && tracked.meta.col_ids() == col_ids && tracked.parser == parser;
-                if same { Step::Keep } else { Step::Rebuild(wanted, parser) }
+                if same { Step::Keep } else { Step::Rebuild }
             }
         };
         steps.insert(key, step);
@@ -56,7 +56,7 @@ impl FtsLevels {
         definitions: impl Iterator<Item = (IndexKey, &'d FullTextIndexDef)>,
     ) -> Result<(), LayoutError> {
         for (key, step) in reconcile(definitions, self)? {
-            if matches!(step, Step::Drop | Step::Rebuild(..)) {
+            if matches!(step, Step::Drop | Step::Rebuild) {
                 self.untrack(key);
             }
         }

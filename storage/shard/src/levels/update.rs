@@ -14,7 +14,7 @@ use crate::ShardState;
 /// The update that tracks what is defined and not yet tracked, and builds `lost` anew.
 pub(crate) fn tracking_update(state: &ShardState, lost: &[IndexKey]) -> Option<FtsUpdate> {
     let steps = reconcile(state.schemas.definitions(), &state.levels).ok()?;
-    let new = steps.values().filter_map(|step| if let Step::Track(meta, _) = step { Some(meta) } else { None });
+    let new = steps.values().filter_map(|step| if let Step::Track(meta) = step { Some(meta) } else { None });
     let lost = lost.iter().filter_map(|&key| state.levels.get(key)).map(|index| &index.meta);
 
     let remove_tracked_indexes = lost.clone().map(|meta| id_of(meta.key())).collect();

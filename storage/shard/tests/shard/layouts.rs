@@ -374,7 +374,7 @@ mod rebuilds {
         let mut rig = filled(vec![from]);
         let view = rig.nodes[0].shard(FIRST_SHARD).view();
         let steps = reconcile([(key_of(INDEX), &to)].into_iter(), view.state().levels()).unwrap();
-        assert_eq!(steps[&key_of(INDEX)], Step::Rebuild(expected.clone(), Parser::Standard));
+        assert_eq!(steps[&key_of(INDEX)], Step::Rebuild);
         rig.define(vec![to]);
         assert!(rig.meta(FIRST_SHARD).fts_files[0].references.is_empty());
         let info = request(INDEX, expected.col_ids(), "copper kettle");
