@@ -14,6 +14,8 @@ use concord_oracle::{Oracle, Question, Wish};
 
 use crate::queries::{HITS_MAX, Kind, Query};
 
+const STRAY_ROWS_MAX: u64 = 10;
+
 #[derive(Default)]
 pub struct Truth {
     /// Places and scores, best first, as far as any query can need them.
@@ -118,10 +120,18 @@ fn expected_hits(query: &Query, ids: &[i64]) -> Vec<(i64, f64)> {
     hits
 }
 
+/// Of a peer's runs of one kind.
+#[derive(Default)]
+struct Totals {
+    runs: u64,
+    found: u64,
+    expected: u64,
+}
+
 /// Checks runs against a table whose row at each place has its id in `ids`. Peers cut words and score a
-/// little differently, so they only have to find about as many rows, over all the runs.
+/// little differently, so they only have to find about as many rows, over the runs of each kind.
 pub fn check<'r>(ids: &[i64], runs: impl Iterator<Item = (&'r Query, &'r Run)>) -> Result<()> {
-    let (mut found, mut expected) = (0u64, 0u64);
+    let mut totals = HashMap::<Kind, Totals>::new();
     for (query, run) in runs {
         let (Query { kind, text, truth, .. }, right) = (query, expected_hits(query, ids));
         match &run.found {
@@ -130,12 +140,18 @@ pub fn check<'r>(ids: &[i64], runs: impl Iterator<Item = (&'r Query, &'r Run)>) 
                 ensure!(count.is_none_or(|count| count == truth.count), "wrong count for {kind} of \"{text}\"");
             }
             Found::Roughly(rows) => {
-                found += rows;
-                expected += if *kind == Kind::Count { truth.count } else { right.len() as u64 };
+                let total = totals.entry(*kind).or_default();
+                total.runs += 1;
+                total.found += rows;
+                total.expected += if *kind == Kind::Count { truth.count } else { right.len() as u64 };
             }
         }
     }
-    ensure!(found.abs_diff(expected) <= expected / 10 + 10, "a peer found {found} rows, and the oracle {expected}");
+    for (kind, Totals { runs, found, expected }) in totals {
+        // Among many queries with few hits, a few stray ones can be more than a tenth.
+        let is_close = found.abs_diff(expected) <= expected / 10 + (runs / 10).min(STRAY_ROWS_MAX);
+        ensure!(is_close, "for {kind}, a peer found {found} rows, and the oracle {expected}");
+    }
     Ok(())
 }
 
@@ -159,5 +175,16 @@ mod tests {
         let run = Run { time: Duration::ZERO, found: Found::Exactly(hits, Some(300)) };
         assert!(check(&reversed, [(&query, &run)].into_iter()).is_ok());
         assert!(check(&given, [(&query, &run)].into_iter()).is_err());
+    }
+
+    #[test]
+    fn a_peer_must_find_the_rows_of_each_kind() {
+        let (ids, truth) = ([1, 2], Rc::new(Truth { ranked: vec![(0, 2.0), (1, 1.0)], count: 2 }));
+        let query = |kind| Query { kind, truth: truth.clone(), ..Query::one_word(String::new()) };
+        let run = |rows| Run { time: Duration::ZERO, found: Found::Roughly(rows) };
+        let (word, phrase, both, none) = (query(Kind::OneWord), query(Kind::Phrase), run(2), run(0));
+        let words = || std::iter::repeat_n((&word, &both), 100);
+        assert!(check(&ids, words().chain([(&phrase, &both)])).is_ok());
+        assert!(check(&ids, words().chain([(&phrase, &none)])).is_err());
     }
 }

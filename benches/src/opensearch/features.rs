@@ -25,7 +25,8 @@ fn hits(reply: &Json) -> &[Json] {
     reply["hits"]["hits"].as_array().map_or(&[], Vec::as_slice)
 }
 
-async fn run(index: &Index<'_>, node: usize, trial: &Trial, form: usize) -> Result<Duration> {
+/// Returns the time, and the number of hits.
+async fn run(index: &Index<'_>, node: usize, trial: &Trial, form: usize) -> Result<(Duration, usize)> {
     let mut body = trial.bodies[form].clone();
     if trial.reading == Reading::SecondPage {
         let first = index.call(node, "POST", SEARCH, body.to_string()).await?;
@@ -36,12 +37,12 @@ async fn run(index: &Index<'_>, node: usize, trial: &Trial, form: usize) -> Resu
         let found = hits(&serde_json::from_str::<Json>(&reply)?).len();
         // It asks for a prefix's other words in one column, and stops expanding a typo at 50.
         ensure!(found == HITS || trial.count < 100 * HITS as u64, "OpenSearch found too few for {body}");
-        return Ok(time);
+        return Ok((time, found));
     }
     let (page, mut total) = index.timed(node, &format!("{SEARCH}&scroll=1m"), body.to_string()).await?;
     let mut reply: Json = serde_json::from_str(&page)?;
-    let mut left =
-        reply["hits"]["total"]["value"].as_u64().context("a scroll has no total")? as usize - hits(&reply).len();
+    let found = reply["hits"]["total"]["value"].as_u64().context("a scroll has no total")? as usize;
+    let mut left = found - hits(&reply).len();
     while left > 0 {
         let next = json!({ "scroll": "1m", "scroll_id": reply["_scroll_id"] }).to_string();
         let (page, time) = index.nodes.timed(node, "_search/scroll", next).await?;
@@ -50,17 +51,20 @@ async fn run(index: &Index<'_>, node: usize, trial: &Trial, form: usize) -> Resu
         (left, total) = (left - hits(&reply).len(), total + time);
     }
     index.nodes.call(node, "DELETE", "_search/scroll/_all", "").await?;
-    Ok(total)
+    Ok((total, found))
 }
 
 async fn time(index: &Index<'_>, trials: &[&Trial], form: usize) -> Result<Duration> {
     let (started, mut rounds) = (Instant::now(), Vec::new());
+    let expected: usize = trials.iter().map(|trial| trial.hits.len()).sum();
     while rounds.len() < ROUNDS {
-        let (is_warm, mut times) = (started.elapsed() >= WARM_UP, Vec::new());
+        let (is_warm, mut runs) = (started.elapsed() >= WARM_UP, Vec::new());
         for (trial, node) in trials.iter().zip(rounds.len()..) {
-            times.push(run(index, node, trial, form).await?);
+            runs.push(run(index, node, trial, form).await?);
         }
-        rounds.extend(is_warm.then(|| mean(times.into_iter())));
+        let found: usize = runs.iter().map(|(_, rows)| *rows).sum();
+        ensure!(2 * found >= expected, "for {}, OpenSearch found {found} of {expected} rows", trials[0].feature);
+        rounds.extend(is_warm.then(|| mean(runs.iter().map(|(time, _)| *time))));
     }
     Ok(median(rounds))
 }

@@ -138,7 +138,9 @@ async fn restart(nodes: &mut Nodes, bench: &Bench<'_>, name: Option<String>) -> 
     nodes.launch()?;
     for node in (0..NODES).cycle() {
         let index = Index { nodes, path: name.clone(), peer: NAME.to_owned() };
-        if let Ok(run) = index.search(node, probe, FORMS[0]).await {
+        if let Ok(run) = index.search(node, probe, FORMS[0]).await
+            && run.found.hits() > 0
+        {
             bench.report.record(NAME, RESTART, Figure::Time(started.elapsed()));
             return bench.workload.check(&[probe], &[run]);
         }
