@@ -18,6 +18,8 @@ use crate::queries::{HITS, Kind, Query};
 
 const BULK_BYTES: usize = 4 << 20;
 const BULKS_IN_FLIGHT: usize = 4;
+/// Short beside the load of the smallest set.
+const COUNT_INTERVAL: Duration = Duration::from_millis(5);
 pub const FORMS: [&str; 3] = ["most_fields", "cross_fields", "combined_fields"];
 
 /// Bodies for the bulk API, made before the clock starts.
@@ -122,7 +124,7 @@ impl<'n> Index<'n> {
         self.call(0, "POST", "_refresh", "").await?;
         for node in 0..NODES {
             while self.call(node, "GET", "_count?preference=_only_local", "").await?["count"] != bulks.rows {
-                tokio::time::sleep(Duration::from_millis(20)).await;
+                tokio::time::sleep(COUNT_INTERVAL).await;
             }
         }
         Ok(started.elapsed())

@@ -16,7 +16,7 @@ use self::nodes::Nodes;
 use crate::Bench;
 use crate::network::{self, DISK, Forms, IMPORT, LOAD, MEMORY, NODES, RESTART, SHARDS, System};
 use crate::options::Part;
-use crate::processes::MemoryWatch;
+use crate::processes::{MemoryWatch, await_rest};
 use crate::report::Figure;
 
 pub const PARTS: [Part; 7] =
@@ -38,6 +38,13 @@ struct Progress {
     has_searched: bool,
     /// The index that a restart is timed on.
     kept: Option<String>,
+}
+
+impl Progress {
+    /// For an index that is loaded in only one mode.
+    fn replication(&self) -> &'static str {
+        self.faster.unwrap_or(REPLICATIONS[0])
+    }
 }
 
 async fn warm_up_loads(nodes: &Nodes, bench: &Bench<'_>) -> Result<()> {
@@ -62,7 +69,11 @@ async fn load<'n>(
     let is_large = bulks.rows >= WARM_UP_ROWS;
     let needs_both =
         bench.has_any(&[Part::Load, Part::Import, Part::Writes]) && !(is_large && progress.faster.is_some());
-    let modes = if needs_both { REPLICATIONS.to_vec() } else { vec![progress.faster.unwrap_or(REPLICATIONS[0])] };
+    let modes = if needs_both { REPLICATIONS.to_vec() } else { vec![progress.replication()] };
+    if !is_large {
+        // So short a load would be over before the nodes had finished removing the last index.
+        await_rest(&nodes.processes()).await?;
+    }
     let (mut indexes, mut times) = (Vec::new(), Vec::new());
     for replication in modes {
         let index = Index::create(nodes, bench.workload.set.name(), replication, 1, text_only("standard")).await?;
@@ -88,7 +99,7 @@ async fn write(indexes: &[Index<'_>], bench: &Bench<'_>, forms: &Forms) -> Resul
         network::during_writes(index, bench, forms).await?;
         index.call(0, "PUT", "_settings", json!({ "refresh_interval": "-1" }).to_string()).await?;
         index.call(0, "POST", "_refresh", "").await?;
-        crate::processes::await_rest(&index.nodes.processes()).await?;
+        await_rest(&index.nodes.processes()).await?;
     }
     // With segment replication, `refresh=true` does not wait for the other copies.
     network::write_then_find(indexes.last().context("there is no index")?, bench, forms).await
@@ -114,7 +125,7 @@ async fn measure_set(nodes: &Nodes, bench: &Bench<'_>, progress: &mut Progress) 
         bench.run(Part::Search, "OpenSearch, one client", network::one_client(index, bench)).await;
         bench.run(Part::Throughput, "OpenSearch, throughput", network::throughput(index, bench, &forms, 1)).await;
         bench.run(Part::Writes, "OpenSearch, writes", write(&indexes, bench, &forms)).await;
-        let replication = progress.faster.unwrap_or(REPLICATIONS[0]);
+        let replication = progress.replication();
         bench
             .run(Part::Throughput, "OpenSearch, many shards", search_many_shards(nodes, bench, &bulks, replication))
             .await;
@@ -161,7 +172,7 @@ pub async fn measure(first: &Bench<'_>, all: &[Bench<'_>]) {
     for bench in all.iter().filter(|bench| PARTS.iter().any(|&part| part != Part::Features && bench.has(part))) {
         bench.report.attempt(NAME, measure_set(&nodes, bench, &mut progress)).await;
     }
-    first.run(Part::Features, "OpenSearch, features", features::measure(&nodes, first)).await;
+    first.run(Part::Features, "OpenSearch, features", features::measure(&nodes, first, progress.replication())).await;
     first.run(Part::Features, "OpenSearch, ranking", features::measure_ranking(&nodes, first)).await;
     first.run(Part::Restart, "OpenSearch, restart", restart(&mut nodes, first, progress.kept)).await;
 }
