@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::fmt;
 use std::panic::AssertUnwindSafe;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures::FutureExt;
@@ -125,7 +125,10 @@ impl Report {
     /// Runs a part. If it fails, that goes in the report.
     pub async fn attempt<T>(&self, name: &str, work: impl Future<Output = Result<T>>) -> Option<T> {
         self.note(name);
-        let problem = match tokio::time::timeout(PART_TIME_MAX, AssertUnwindSafe(Box::pin(work)).catch_unwind()).await {
+        let started = Instant::now();
+        let ended = tokio::time::timeout(PART_TIME_MAX, AssertUnwindSafe(Box::pin(work)).catch_unwind()).await;
+        self.note(&format!("{name} took {}", show(started.elapsed())));
+        let problem = match ended {
             Ok(Ok(Ok(value))) => return Some(value),
             Ok(Ok(Err(error))) => format!("{error:#}"),
             Ok(Err(_)) => "it panicked".to_owned(),
