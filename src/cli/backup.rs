@@ -9,6 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value as Json, json};
 
 use super::output::{Output, list, printable, rows_text, size, table};
+use super::progress::bounded_style;
 
 #[derive(clap::Args)]
 #[command(subcommand_negates_reqs = true)]
@@ -135,7 +136,7 @@ impl RestoreArguments {
 /// Shows progress until it is dropped.
 fn progress_bar() -> Result<impl Fn(Progress) + Sync> {
     let open_ended = ProgressStyle::with_template("{msg}, {bytes}, {bytes_per_sec}")?;
-    let bounded = ProgressStyle::with_template("{wide_bar} {msg}, {bytes_per_sec}, {eta} left")?;
+    let bounded = bounded_style()?;
     let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
     Ok(move |progress: Progress| {
         if bar.message() != progress.step {

@@ -1,19 +1,16 @@
 //! `concord import`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::{BufReader, BufWriter, Write, stdout};
 use std::time::{Instant, SystemTime};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use concord::api::{ImportJob, ImportRequest, ImportState, ImportTask, ListImportsRequest};
 use concord::{Client, import};
-use concord_codec::tidb::{Decoder, Entries, FileError, Header, KV_BYTES_MAX_DEFAULT, RawDoc, TableInfo};
-use indicatif::{ProgressBar, ProgressStyle};
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Value as Json, json};
 
-use super::bytes;
 use super::output::{Output, list, printable, rows_text, table};
+use super::progress::bounded_bar;
+use super::{bytes, inspect};
 
 #[derive(clap::Args)]
 #[command(subcommand_negates_reqs = true)]
@@ -80,7 +77,7 @@ impl Arguments {
             bail!("give either files to import or a subcommand, with its flags after it");
         }
         match command {
-            Command::Inspect { file, reading } => inspect(&file, &reading, output),
+            Command::Inspect { file, reading } => inspect::run(&file, reading.keyspace, reading.max_kv_bytes, output),
             Command::List => {
                 let jobs = client.list_imports(ListImportsRequest {}).await?.jobs;
                 output.print(jobs.iter().map(job_json).collect::<Vec<_>>(), || job_table(&jobs))
@@ -111,7 +108,7 @@ impl Start {
         let options =
             import::Options { keyspace_id: reading.keyspace, table, delete_inputs, max_kv_bytes: reading.max_kv_bytes };
 
-        let bar = progress_bar(stamps.iter().map(|(bytes, _)| bytes).sum())?.with_message("sending");
+        let bar = bounded_bar(stamps.iter().map(|(bytes, _)| bytes).sum())?.with_message("sending");
         let started = import::start(client, &inputs, &options, |bytes| bar.set_position(bytes)).await;
         bar.finish_and_clear();
         let job = started?;
@@ -147,14 +144,9 @@ fn remove(files: &[String], stamps: &[Stamp]) -> Result<()> {
     files.iter().try_for_each(|file| std::fs::remove_file(file).with_context(|| format!("cannot remove {file}")))
 }
 
-fn progress_bar(bytes: u64) -> Result<ProgressBar> {
-    let style = ProgressStyle::with_template("{wide_bar} {msg}, {bytes_per_sec}, {eta} left")?;
-    Ok(ProgressBar::new(bytes).with_style(style))
-}
-
 /// Waits for a job, and fails unless it succeeds.
 async fn follow(client: &Client, job: &ImportJob, output: Output) -> Result<ImportJob> {
-    let (id, bar) = (job.job_id, progress_bar(sum(job, |task| task.file_bytes))?);
+    let (id, bar) = (job.job_id, bounded_bar(sum(job, |task| task.file_bytes))?);
     let show = |job: &ImportJob| {
         bar.set_message(format!("job {id}, {}", rows_text(sum(job, |task| task.rows))));
         bar.set_position(sum(job, |task| task.done_bytes));
@@ -240,51 +232,4 @@ fn job_table(jobs: &[ImportJob]) -> String {
         ]
     });
     table(["job", "state", "tables", "tasks", "done", "rows", "error"], rows)
-}
-
-/// Prints a line for each document, in the file's order.
-fn inspect(file: &str, reading: &Reading, output: Output) -> Result<()> {
-    let named = |error: FileError| anyhow!("{file}: {error}");
-    let opened = File::open(file).with_context(|| format!("cannot read {file}"))?;
-    let mut reader = BufReader::with_capacity(256 << 10, opened);
-    let header = Header::read(&mut reader).map_err(named)?;
-    let mut decoders = Vec::new();
-    for index in header.table.search_indexes() {
-        decoders.push((index.id, Decoder::new(&header, index.id, reading.keyspace).map_err(named)?));
-    }
-    if decoders.is_empty() {
-        bail!("{file}: at offset 0: the header's table {} has no Fulltext or Hybrid index", header.table.name);
-    }
-    let mut entries = Entries::new(reader, header.bytes, reading.max_kv_bytes.unwrap_or(KV_BYTES_MAX_DEFAULT));
-    let mut out = BufWriter::new(stdout().lock());
-    while let Some(entry) = entries.next_entry().map_err(named)? {
-        for (index_id, decoder) in &decoders {
-            let Some(doc) = decoder.decode(&entry).map_err(named)? else { continue };
-            if output.json {
-                writeln!(out, "{}", doc_json(*index_id, &doc))?;
-            } else {
-                writeln!(out, "{}", doc_text(&header.table, *index_id, &doc))?;
-            }
-            break;
-        }
-    }
-    Ok(out.flush()?)
-}
-
-fn rendered(doc: &RawDoc) -> impl Iterator<Item = (i64, Json)> {
-    doc.cols.iter().map(|(col_id, datum)| (*col_id, json!(datum.as_ref().map(|datum| datum.render()))))
-}
-
-fn doc_json(index_id: i64, doc: &RawDoc) -> Json {
-    let cols: Map<String, Json> = rendered(doc).map(|(col_id, value)| (col_id.to_string(), value)).collect();
-    json!({ "index_id": index_id, "sharding_key_hex": hex::encode(&doc.handle), "version": doc.version, "cols": cols })
-}
-
-fn doc_text(info: &TableInfo, index_id: i64, doc: &RawDoc) -> String {
-    let cols = rendered(doc).map(|(col_id, value)| match info.column(col_id) {
-        Some(column) => format!("{}={value}", column.name),
-        None => format!("{col_id}={value}"),
-    });
-    let (key, cols) = (hex::encode(&doc.handle), cols.collect::<Vec<_>>().join(" "));
-    printable(&format!("index {index_id}  key {key}  version {}  {cols}", doc.version))
 }

@@ -3,17 +3,22 @@
 mod analyze;
 mod backup;
 mod certs;
+mod choice;
 mod cluster;
 mod completions;
+mod credentials;
 mod demo;
 mod environment;
-mod files;
+mod export;
 mod hits;
 mod import;
+mod inspect;
+mod load;
 mod node;
 mod node_settings;
 mod node_sources;
 mod output;
+mod progress;
 mod recover;
 mod rows;
 mod schema;
@@ -42,7 +47,7 @@ struct Arguments {
     #[arg(long, global = true, env = "CONCORD_ADDR", default_value = "127.0.0.1:7700", value_name = "HOST:PORT[,…]")]
     addr: String,
     #[command(flatten)]
-    credentials: tokens::Credentials,
+    credentials: credentials::Credentials,
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
@@ -80,8 +85,10 @@ enum ClientCommand {
     /// Create, inspect, change and drop full-text indexes
     #[command(subcommand)]
     Index(schema::IndexCommand),
-    #[command(flatten)]
-    Files(Box<files::Command>),
+    /// Load CSV, TSV, JSON Lines or JSON arrays, plain or compressed, replacing rows by key
+    Load(Box<load::Arguments>),
+    /// Write a table's rows to a file that `load` reads
+    Export(Box<export::Arguments>),
     /// Import the files of TiDB's IMPORT INTO, from disk or S3
     Import(Box<import::Arguments>),
     /// Back up every table to a folder or S3; list, verify and prune backups
@@ -145,7 +152,8 @@ impl ClientCommand {
             Self::Cluster(command) => command.run(client, output).await,
             Self::Table(command) => command.run(client, output).await,
             Self::Index(command) => command.run(client, output).await,
-            Self::Files(command) => command.run(client, output).await,
+            Self::Load(arguments) => arguments.run(client, output).await,
+            Self::Export(arguments) => arguments.run(client, output).await,
             Self::Backup(arguments) => arguments.run(client, output).await,
             Self::Restore(arguments) => arguments.run(client, output).await,
             Self::Import(arguments) => arguments.run(client, output).await,

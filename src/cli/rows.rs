@@ -1,51 +1,16 @@
 //! The commands that write and read rows.
 
 use anyhow::{Context, Result, bail};
-use concord::api::{
-    DeleteWhereRequest, Field, Filter, GetRequest, Key, Mutation, Row, ScanRequest, StoredRow, WriteOutcome,
-};
+use concord::api::{DeleteWhereRequest, GetRequest, Key, Mutation, Row, ScanRequest, StoredRow, WriteOutcome};
 use concord::{Client, Table, json};
 use serde_json::{Value as Json, json};
 
+use super::choice::{Choice, Read};
 use super::output::{Output, cells, column_names, raw_key, raw_key_line, rows_text, table};
-use super::search::Read;
 
 const PAGE_ROWS: u64 = 1000;
 /// The member that shows a raw key in a row's JSON. No column can have this name.
 const KEY_MEMBER: &str = "@key";
-
-/// Which rows a command is about.
-#[derive(clap::Args)]
-pub struct Choice {
-    /// Such as "year >= 2000 and (kind in (pot, 'frying pan') or price is null)"
-    #[arg(long, value_name = "CONDITION")]
-    pub filter: Option<String>,
-    /// Only the rows with this value in a sharding column
-    #[arg(long, value_name = "COLUMN=VALUE")]
-    within: Vec<String>,
-}
-
-impl Choice {
-    /// A scan of those rows.
-    pub async fn scan(&self, client: &Client, table: &str) -> Result<ScanRequest> {
-        let mut request = ScanRequest {
-            table: table.to_owned(),
-            filter: self.filter.as_ref().map(Filter::text),
-            ..Default::default()
-        };
-        if !self.within.is_empty() {
-            let schema = client.table(table).await?;
-            for pair in &self.within {
-                let (name, value) = pair.split_once('=').context("--within takes COLUMN=VALUE, such as tenant=acme")?;
-                let column = schema.column(name)?;
-                request
-                    .within
-                    .push(Field { column: column.name.clone(), value: Some(json::parse_bare(column, value)) });
-            }
-        }
-        Ok(request)
-    }
-}
 
 #[derive(clap::Args)]
 pub struct Change {

@@ -5,34 +5,14 @@ use std::io::{BufRead, BufReader, Write, stdin, stdout};
 
 use anyhow::{Context, Result};
 use concord::Client;
-use concord::api::{
-    CountBy, EveryRow, Highlight, MatchMode, ReadMode, ScanRequest, SearchColumn, SearchRequest, SortColumn,
-};
+use concord::api::{CountBy, EveryRow, Highlight, MatchMode, ScanRequest, SearchColumn, SearchRequest, SortColumn};
 use concord::json::Plain;
 use futures::TryStreamExt;
 use serde_json::json;
 
+use super::choice::{Choice, Read};
 use super::hits::{hits_text, response_text};
 use super::output::Output;
-use super::rows::Choice;
-
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-pub enum Read {
-    /// See every write that was acknowledged before
-    #[default]
-    Linearizable,
-    /// Ask one replica only; may be stale
-    Local,
-}
-
-impl From<Read> for i32 {
-    fn from(read: Read) -> i32 {
-        match read {
-            Read::Linearizable => ReadMode::Linearizable.into(),
-            Read::Local => ReadMode::Local.into(),
-        }
-    }
-}
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 enum Mode {
