@@ -8,7 +8,7 @@ use concord::Client;
 use concord::api::{ClusterSettings, ClusterStatus, NodeState, NodeStatus};
 use serde_json::json;
 
-use super::output::{Output, list, size, table};
+use super::output::{Output, list, printable, size, table};
 use super::shard::{shard_json, shard_table};
 
 /// Nodes that were started together have all joined within this time of each other.
@@ -136,7 +136,7 @@ fn status_text(status: &ClusterStatus) -> String {
             node.address.clone(),
             state(node).to_owned(),
             node.feature_level.to_string(),
-            super::printable(&node.zone),
+            printable(&node.zone),
         ]
     };
     format!(

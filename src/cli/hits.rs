@@ -4,7 +4,7 @@ use concord::api::{ColumnCounts, Explanation, Hit, SearchResponse, Snippet, Term
 use concord::json;
 use serde_json::Value as Json;
 
-use super::output::{cells, column_names, plain, printable, raw_key_line, table};
+use super::output::{cells, column_names, list, plain, printable, raw_key_line, table, with_notes};
 
 fn key_json(hit: &Hit) -> Json {
     hit.key.as_ref().map_or(Json::Null, json::from_key)
@@ -28,11 +28,7 @@ fn snippet_text(snippet: &Snippet) -> String {
 
 fn explanation_text(Explanation { rows, average_length, length, terms }: &Explanation) -> impl Iterator<Item = String> {
     let term = |TermScore { term, rows, idf, frequency, score }: &TermScore| {
-        format!(
-            "  {score:.4} for {}: {frequency} times, idf {idf:.4}, in {} rows",
-            printable(term),
-            super::output::list(rows)
-        )
+        format!("  {score:.4} for {}: {frequency} times, idf {idf:.4}, in {} rows", printable(term), list(rows))
     };
     terms.iter().map(term).chain([format!("  length {length}, and {average_length:.2} on average over {rows} rows")])
 }
@@ -48,14 +44,11 @@ pub fn hits_text(hits: &[Hit]) -> Option<String> {
         hit.score.map(|score| format!("{score:.4}")).into_iter().chain(values).collect()
     };
     let table = table(first.score.map(|_| "score".to_owned()).into_iter().chain(names), hits.iter().map(row));
-    let mut lines = Vec::new();
-    for (line, hit) in table.split('\n').zip([None].into_iter().chain(hits.iter().map(Some))) {
-        lines.push(line.to_owned());
-        lines.extend(hit.and_then(|hit| raw_key_line(hit.key.as_ref())));
-        lines.extend(hit.iter().flat_map(|hit| &hit.snippets).map(snippet_text));
-        lines.extend(hit.iter().flat_map(|hit| &hit.explanation).flat_map(explanation_text));
-    }
-    Some(lines.join("\n"))
+    let notes = |hit: &Hit| -> Vec<String> {
+        let (key, snippets) = (raw_key_line(hit.key.as_ref()), hit.snippets.iter().map(snippet_text));
+        key.into_iter().chain(snippets).chain(hit.explanation.iter().flat_map(explanation_text)).collect()
+    };
+    Some(with_notes(&table, hits.iter().map(notes)))
 }
 
 pub fn response_text(response: &SearchResponse) -> String {

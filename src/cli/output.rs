@@ -70,6 +70,17 @@ pub fn table(header: impl IntoIterator<Item = impl ToString>, rows: impl IntoIte
     table.trim_fmt()
 }
 
+/// Puts each row's notes on lines below it.
+pub fn with_notes(table: &str, mut notes: impl Iterator<Item = Vec<String>>) -> String {
+    let mut rows = table.split('\n').map(str::to_owned);
+    let mut lines: Vec<String> = rows.next().into_iter().collect();
+    for row in rows {
+        lines.push(row);
+        lines.extend(notes.next().unwrap_or_default());
+    }
+    lines.join("\n")
+}
+
 pub fn column_names(row: &Row) -> impl Iterator<Item = String> {
     row.fields.iter().map(|field| field.column.clone())
 }

@@ -6,7 +6,7 @@ use concord::{Client, Table, json};
 use serde_json::{Value as Json, json};
 
 use super::choice::{Choice, Read};
-use super::output::{Output, cells, column_names, raw_key, raw_key_line, rows_text, table};
+use super::output::{Output, cells, column_names, raw_key, raw_key_line, rows_text, table, with_notes};
 
 const PAGE_ROWS: u64 = 1000;
 /// The member that shows a raw key in a row's JSON. No column can have this name.
@@ -169,9 +169,7 @@ fn row_json(row: &Row, key: Option<&Key>) -> Json {
 fn page_text(schema: &Table, rows: &[StoredRow]) -> String {
     let header = schema.columns.iter().map(|column| &column.name);
     let text = table(header, rows.iter().map(|stored| stored.row.iter().flat_map(cells).collect()));
-    let mut keys = [None].into_iter().chain(rows.iter().map(|stored| raw_key_line(stored.key.as_ref())));
-    let lines = text.split('\n').flat_map(|line| [Some(line.to_owned()), keys.next().flatten()]);
-    lines.flatten().collect::<Vec<_>>().join("\n")
+    with_notes(&text, rows.iter().map(|stored| raw_key_line(stored.key.as_ref()).into_iter().collect()))
 }
 
 async fn scan(

@@ -98,22 +98,6 @@ pub struct Arguments {
 impl Arguments {
     pub async fn run(self, client: &Client, output: Output) -> Result<()> {
         let ScanRequest { table, filter, within, .. } = self.choice.scan(client, &self.table).await?;
-        let Self {
-            index,
-            at_least,
-            slop,
-            typos,
-            columns,
-            sort,
-            limit,
-            count,
-            count_by,
-            select,
-            keys_only,
-            explain,
-            no_score,
-            ..
-        } = self;
         let request = SearchRequest {
             expression: (self.text.is_none() && self.batch.is_none()).then(|| EveryRow {}.into()),
             text: self.text.unwrap_or_default(),
@@ -124,19 +108,19 @@ impl Arguments {
             table,
             filter,
             within,
-            index,
-            at_least,
-            slop,
-            typos,
-            columns,
-            sort,
-            limit,
-            count,
-            count_by,
-            select,
-            keys_only,
-            explain,
-            no_score,
+            index: self.index,
+            at_least: self.at_least,
+            slop: self.slop,
+            typos: self.typos,
+            columns: self.columns,
+            sort: self.sort,
+            limit: self.limit,
+            count: self.count,
+            count_by: self.count_by,
+            select: self.select,
+            keys_only: self.keys_only,
+            explain: self.explain,
+            no_score: self.no_score,
         };
         if self.all {
             return print_all(client, output, request).await;
