@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, Query, RawPathParams, Request};
+use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
-use axum::http::{Method, StatusCode};
 use bytes::Bytes;
 use concord_codec::Table;
 use concord_proto::MESSAGE_BYTES_MAX;
@@ -21,7 +21,7 @@ use super::reply::{self, Failure, JSON, Reply};
 use super::routes::Route;
 use crate::Error;
 use crate::deadline::{Deadline, FOREVER};
-use crate::security::{Access, access_of};
+use crate::security::Access;
 use crate::service::Service;
 
 /// The most bytes in a body that is not a batch of rows.
@@ -38,19 +38,14 @@ pub(super) struct Call {
 
 pub(super) async fn answer(service: Service, route: &'static Route, request: Request) -> Reply {
     let (mut head, body) = request.into_parts();
-    service.0.authorize(&head.headers, access_of(&route.rpc_path)).await?;
+    service.0.authorize(&head.headers, route.access).await?;
     let mut parameters = parameters_of(&mut head).await?;
     let deadline = Deadline::after(take_timeout(&mut parameters)?);
-    let body_bytes_max = if route.rpc.name() == "Write" { MESSAGE_BYTES_MAX } else { BODY_BYTES_MAX };
-    let body = deadline.limit(async { Ok::<_, Error>(read_body(&head, body, body_bytes_max).await) }).await??;
+    let body = deadline.limit(async { Ok::<_, Error>(read_body(route, &head, body).await) }).await??;
 
     let running = (route.run)(Call { service, parameters, body, route, deadline });
     let running = async { Ok::<_, Error>(running.await) };
-    if matches!(access_of(&route.rpc_path), Access::Read) {
-        deadline.limit(running).await?
-    } else {
-        deadline.limit_change(running).await?
-    }
+    if route.access == Access::Read { deadline.limit(running).await? } else { deadline.limit_change(running).await? }
 }
 
 async fn parameters_of(head: &mut Parts) -> Result<Vec<(String, String)>, Failure> {
@@ -80,7 +75,8 @@ fn take_timeout(parameters: &mut Vec<(String, String)>) -> Result<Duration, Fail
 }
 
 /// A web page can post forms and plain text to any address, but JSON only where it is allowed to.
-async fn read_body(head: &Parts, body: Body, bytes_max: usize) -> Result<Bytes, Failure> {
+async fn read_body(route: &Route, head: &Parts, body: Body) -> Result<Bytes, Failure> {
+    let bytes_max = if route.rpc.name() == "Write" { MESSAGE_BYTES_MAX } else { BODY_BYTES_MAX };
     let is_json = |text: &str| text.split(';').next().unwrap_or_default().trim().eq_ignore_ascii_case(JSON);
     let declares_json = head.headers.get(CONTENT_TYPE).map(|header| header.to_str().is_ok_and(is_json));
     let not_json = || {
@@ -98,12 +94,11 @@ async fn read_body(head: &Parts, body: Body, bytes_max: usize) -> Result<Bytes, 
         cause if cause.is::<LengthLimitError>() => too_large(),
         cause => Failure::invalid(format!("the body cannot be read: {cause}")),
     })?;
-    let takes_body = head.method == Method::POST || head.method == Method::PATCH;
     match declares_json {
-        _ if !takes_body && !bytes.is_empty() => {
+        _ if !route.takes_body() && !bytes.is_empty() => {
             Err(Failure::invalid(format!("{} takes query parameters, and no body", head.method)))
         }
-        Some(false) if takes_body => Err(not_json()),
+        Some(false) if route.takes_body() => Err(not_json()),
         None if !bytes.is_empty() => Err(not_json()),
         _ => Ok(bytes),
     }

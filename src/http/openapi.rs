@@ -2,7 +2,6 @@
 
 use std::sync::LazyLock;
 
-use axum::http::Method;
 use prost_reflect::FieldDescriptor;
 use serde_json::{Value as Json, json};
 
@@ -11,7 +10,7 @@ use super::reply::{JSON, JSON_LINES};
 use super::routes::{DESCRIPTORS, MUTATION, ROUTES, Route, Shape};
 use super::rows::CONDITIONS;
 use super::schemas::{Schemas, array, described, object, reference};
-use crate::security::{Access, access_of};
+use crate::security::Access;
 
 pub(super) static DOCUMENT: LazyLock<Json> = LazyLock::new(document);
 
@@ -62,7 +61,7 @@ fn content(content_type: &str, schema: Json) -> Json {
 }
 
 fn operation(route: &Route, schemas: &mut Schemas) -> Json {
-    let role = match access_of(&route.rpc_path) {
+    let role = match route.access {
         Access::Read => "read",
         Access::Write => "write",
         _ => "admin",
@@ -102,17 +101,13 @@ fn other_fields(route: &Route) -> Vec<FieldDescriptor> {
     input.fields().filter(|field| names_in_path(route).all(|name| name != field.name())).collect()
 }
 
-fn takes_body(route: &Route) -> bool {
-    route.method == Method::POST || route.method == Method::PATCH
-}
-
 fn body(route: &Route, schemas: &mut Schemas) -> Option<Json> {
     if route.shape == Shape::TakesRows {
         let row = named(schemas, "Row");
         return Some(json!({ "anyOf": [row, array(row.clone())] }));
     }
     let fields = other_fields(route);
-    (takes_body(route) && !fields.is_empty()).then(|| schemas.members(fields.into_iter()))
+    (route.takes_body() && !fields.is_empty()).then(|| schemas.members(fields.into_iter()))
 }
 
 fn parameters(route: &Route, schemas: &mut Schemas) -> Vec<Json> {
@@ -126,7 +121,7 @@ fn parameters(route: &Route, schemas: &mut Schemas) -> Vec<Json> {
         Shape::TakesRows | Shape::TakesKey => {
             CONDITIONS.iter().filter_map(|name| MUTATION.get_field_by_name(name)).collect()
         }
-        _ if takes_body(route) => Vec::new(),
+        _ if route.takes_body() => Vec::new(),
         _ => other_fields(route),
     };
     for field in fields {

@@ -17,6 +17,7 @@ use super::call::Call;
 use super::forms::same_letters;
 use super::reply::Reply;
 use super::{rows, search};
+use crate::security::{Access, access_of};
 
 pub(super) static DESCRIPTORS: LazyLock<DescriptorPool> =
     LazyLock::new(|| DescriptorPool::decode(PUBLIC_DESCRIPTORS).expect("the build made valid descriptors"));
@@ -37,8 +38,10 @@ pub(super) struct Route {
     /// Unique among the routes.
     pub name: &'static str,
     pub rpc: MethodDescriptor,
-    /// Such as `/concord.v1.Rows/Write`. It decides the role that the route needs.
+    /// Such as `/concord.v1.Rows/Write`.
     pub rpc_path: String,
+    /// The same as its RPC needs.
+    pub access: Access,
     pub shape: Shape,
     pub run: Run,
 }
@@ -63,7 +66,11 @@ impl Route {
         let service = DESCRIPTORS.get_service_by_name(&format!("concord.v1.{service}")).expect("a route's service");
         let rpc = service.methods().find(|rpc| same_letters(function, rpc.name())).expect("a route's RPC");
         let rpc_path = format!("/{}/{}", service.full_name(), rpc.name());
-        Self { method, path, name: function, rpc, rpc_path, shape: Shape::Same, run }
+        Self { method, path, name: function, rpc, access: access_of(&rpc_path), rpc_path, shape: Shape::Same, run }
+    }
+
+    pub fn takes_body(&self) -> bool {
+        self.method == Method::POST || self.method == Method::PATCH
     }
 
     fn named(self, name: &'static str) -> Self {
