@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use concord::Client;
-use concord::api::{ClusterSettings, MatchMode, NodeState, Row, ScanRequest, SearchRequest};
+use concord::api::{ClusterSettings, MatchMode, NodeState, Row, SearchRequest};
 use concord_chaos::{WAIT_MAX, eventually};
 use concord_oracle::{Oracle, Question};
 
 use super::history::Clients;
 use super::import::Import;
 use super::registers::{self, Registers};
+use super::rows::{all_rows, id_of};
 use super::search::{self, Search};
 use super::source;
 use super::stage::Stage;
@@ -105,19 +106,17 @@ async fn prove_progress(client: &Client) -> Result<Vec<Row>> {
     let rows: Vec<Row> = (0..search::KEYS)
         .map(|key| row(key).with("title", format!("f{}", key % 7)).with("body", format!("f{} f{}", key % 5, key % 11)))
         .collect();
-    let scan = ScanRequest { table: search::TABLE.into(), limit: Some(10_000), ..ScanRequest::default() };
     let puts: Vec<_> = rows.into_iter().step_by(3).map(concord::api::Mutation::put).collect();
     eventually("a write succeeds", async || client.write(search::TABLE, puts.clone()).await.ok()).await?;
-    Ok(client.scan(scan).await?.rows.into_iter().filter_map(|stored| stored.row).collect())
+    all_rows(client, search::TABLE).await
 }
 
 async fn compare_with_oracle(client: &Client, table: &str, rows: &[Row]) -> Result<()> {
-    let id = |row: &Row| row.get("id").and_then(|id| id.as_int()).unwrap_or(-1);
     for index in client.table(table).await?.fulltext_indexes.iter().filter(|index| !index.replacement) {
         let (columns, mut oracle) =
             (client.wait_for_index(table, &index.name, |_| {}).await?.columns, Oracle::default());
         for row in rows {
-            oracle.put(id(row), &columns.iter().map(|column| row.get(column)?.as_text()).collect::<Vec<_>>());
+            oracle.put(id_of(row), &columns.iter().map(|column| row.get(column)?.as_text()).collect::<Vec<_>>());
         }
         for (text, mode) in [("f1", MatchMode::Any), ("f2 f17 g3", MatchMode::Any), ("f3 f4", MatchMode::All)] {
             let question = Question::words(text, mode == MatchMode::All, &[0, 1][..columns.len()]);
@@ -132,7 +131,8 @@ async fn compare_with_oracle(client: &Client, table: &str, rows: &[Row]) -> Resu
                 found.total
             );
             expected.truncate(10);
-            let hits: Vec<_> = found.hits.iter().filter_map(|hit| Some((id(hit.row.as_ref()?), hit.score?))).collect();
+            let hits: Vec<_> =
+                found.hits.iter().filter_map(|hit| Some((id_of(hit.row.as_ref()?), hit.score?))).collect();
             ensure!(hits == expected, "{text:?} on {} gave {hits:?}, not {expected:?}", index.name);
         }
     }

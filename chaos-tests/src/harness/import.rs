@@ -9,13 +9,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use concord::Client;
 use concord::api::{
-    ImportInput, ImportRequest, ImportState, ListImportsRequest, Mutation, Row, ScanRequest, SearchRequest,
-    StartImportRequest,
+    ImportInput, ImportRequest, ImportState, ListImportsRequest, Mutation, Row, SearchRequest, StartImportRequest,
 };
 use concord_chaos::eventually;
 use rand::prelude::*;
 
 use super::history::Clients;
+use super::rows::{all_rows, id_of};
 use super::s3::S3;
 use super::source::{COLUMNS, Change, File, INDEXES, KEYS, Model, Source, TABLE};
 
@@ -135,7 +135,7 @@ impl Import {
         let request = SearchRequest::new(TABLE, INDEXES[column], &file.word).with_limit(KEYS as u32);
         let cell = |row: Row| {
             let text = row.get(COLUMNS[column]).and_then(|text| text.as_text()).map(str::to_owned);
-            (row.get("id").and_then(|id| id.as_int()).unwrap_or(-1), text)
+            (id_of(&row), text)
         };
         let search = async {
             let found = client.search(request).await;
@@ -200,8 +200,7 @@ impl Import {
 
     /// Checks the finished table against the model, and returns its rows.
     pub async fn check_table(&self, client: &Client) -> Result<Vec<Row>> {
-        let scan = ScanRequest { table: TABLE.into(), limit: Some(10_000), ..ScanRequest::default() };
-        let rows: Vec<Row> = client.scan(scan).await?.rows.into_iter().filter_map(|stored| stored.row).collect();
+        let rows = all_rows(client, TABLE).await?;
         let expected = self.source.borrow().issued.rows();
         for place in 0..rows.len().max(expected.len()) {
             let (found, expected) = (rows.get(place), expected.get(place));

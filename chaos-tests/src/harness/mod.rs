@@ -1,5 +1,6 @@
 //! One run: start a cluster, drive the workloads while faults come and go, heal, and check.
 
+mod chart;
 #[path = "../../shim/src/control.rs"]
 mod control;
 mod disk;
@@ -12,6 +13,7 @@ mod planted;
 mod registers;
 mod report;
 mod reshaping;
+mod rows;
 mod s3;
 mod schedule;
 mod schema;

@@ -10,6 +10,7 @@ use concord::api::{Mutation, Row, SearchRequest, WriteOutcome};
 use rand::prelude::*;
 
 use super::history::{Clients, Ending};
+use super::rows::id_of;
 
 pub const TABLE: &str = "documents";
 pub const INDEX: &str = "content";
@@ -132,10 +133,7 @@ impl Search {
             let found =
                 client.search(SearchRequest::new(TABLE, INDEX, &text).with_limit(KEYS as u32).with_count()).await?;
             let rows = found.hits.iter().filter_map(|hit| hit.row.as_ref());
-            Ok((
-                rows.map(|row| (row.get("id").and_then(|id| id.as_int()).unwrap_or(-1), word_of(row))).collect(),
-                found.total,
-            ))
+            Ok((rows.map(|row| (id_of(row), word_of(row))).collect(), found.total))
         };
         let called = clients.call("search", format!("search {text}"), search).await;
         let read =
