@@ -32,6 +32,7 @@
 #![warn(missing_docs)]
 
 mod analysis;
+mod background;
 pub mod backup;
 mod catalog;
 mod client;

@@ -11,9 +11,9 @@ use concord_raft::ProposeError;
 use concord_shard::Job;
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
-use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
+use crate::background::spawn_background;
 use crate::deadline::{Deadline, PATIENCE};
 use crate::member::{Member, Replica};
 use crate::{Error, Result};
@@ -62,7 +62,7 @@ impl Member {
         permit: Option<OwnedSemaphorePermit>,
     ) -> Result<Option<u64>> {
         let shard = replica.shard.clone();
-        let Some(mut prepared) = spawn_blocking(move || (shard.prepare(&job), permit).0).await?? else {
+        let Some(mut prepared) = spawn_background(move || (shard.prepare(&job), permit).0).await?? else {
             return Ok(None);
         };
         failpoint("job-prepared");

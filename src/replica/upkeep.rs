@@ -14,8 +14,8 @@ use concord_raft::{Membership, ProposeError};
 use concord_shard::{Job, Settings, ShardView, Urgency};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
-use tokio::task::spawn_blocking;
 
+use crate::background::spawn_background;
 use crate::catalog::{CATALOG_GROUP, Catalog};
 use crate::deadline::{Deadline, PATIENCE};
 use crate::member::{Answer, Member, Replica};
@@ -198,7 +198,7 @@ impl Member {
             Chore::Measure => self.measure(replica).await,
             Chore::ExpireTombstones => {
                 let (shard, below) = (replica.shard.clone(), version::at(SystemTime::now() - TOMBSTONE_AGE));
-                match spawn_blocking(move || shard.expired_tombstones(below)).await?? {
+                match spawn_background(move || shard.expired_tombstones(below)).await?? {
                     Some(expiry) => drop(replica.propose(Command::ExpireTombstones(expiry)).await?),
                     None => {
                         *self.upkeep.lanes(replica.shard.id()).tombstones_due.lock() =
@@ -243,7 +243,7 @@ impl Member {
     async fn measure(&self, replica: &Replica) -> Result<()> {
         let view = replica.shard.view();
         let (epoch, (estimated_before, _)) = (view.state().descriptor().epoch, view.estimated_bytes());
-        let measured = spawn_blocking(move || view.measure()).await??;
+        let measured = spawn_background(move || view.measure()).await??;
         let settings = self.catalog().settings();
         if let Some(middle) =
             measured.middle.filter(|_| settings.automatic() && measured.bytes >= settings.split_bytes())

@@ -18,6 +18,7 @@ use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
 use super::{Failure, REPLY_BYTES_MAX, too_large};
+use crate::background::spawn_background;
 use crate::deadline::Deadline;
 use crate::member::{Member, Replica, check_view};
 use crate::{Error, Result};
@@ -95,7 +96,7 @@ impl FileGuard {
 }
 
 fn merge_beside(shard: Arc<Shard>, index: IndexKey) {
-    spawn_blocking(move || {
+    spawn_background(move || {
         if let Err(error) = shard.merge_delta(index) {
             tracing::warn!(shard = shard.id(), %error, "could not merge the segments of new rows");
         }
@@ -123,8 +124,8 @@ impl LocalSearch {
         let (info, cancel) = (begin.info.unwrap_or_default(), CancelOnDrop::default());
         let outline = Query::validate_info(&info)?;
         let key = move |at: &ShardTable| IndexKey { table_id: at.table_id, index_id: outline.index_id };
-        let ready: Vec<Option<PinnedIndex>> =
-            replicas.iter().map(|(at, replica)| replica.shard.try_pin_index(key(at))).collect();
+        let try_pin = |(at, replica): &(ShardTable, Replica)| replica.shard.try_pin_index(key(at));
+        let ready: Vec<Option<PinnedIndex>> = guard.around(|| Ok(replicas.iter().map(try_pin).collect()))()?;
         let rows = || ready.iter().flatten().map(PinnedIndex::indexed_rows).sum::<u64>();
         let expands_much = outline.may_expand_far || (outline.may_expand && rows() > LIGHT_PREFIX_ROWS_MAX);
         let binds_here =
@@ -133,7 +134,7 @@ impl LocalSearch {
         let bind = move || {
             let pin = |((at, replica), ready): (&(ShardTable, Replica), Option<PinnedIndex>)| {
                 let pinned = ready.map_or_else(|| replica.shard.pin_index(key(at)), Ok).map_err(blame(at))?;
-                if pinned.take_wish_to_merge() {
+                if !replica.shard.is_merging_delta() && pinned.take_wish_to_merge() {
                     merge_beside(replica.shard.clone(), key(at));
                 }
                 check_view(pinned.view(), at).map_err(blame(at)).map(|()| pinned)

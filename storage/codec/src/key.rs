@@ -17,7 +17,7 @@ pub(crate) const INT_FLAG: u8 = 3;
 pub(crate) const GROUP_BYTES: usize = 8;
 
 /// A half-open range of keys.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct KeyRange {
     pub start: Vec<u8>,
     pub end: Vec<u8>,

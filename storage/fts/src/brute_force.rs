@@ -5,14 +5,17 @@ use concord_codec::cells::{self, Cell};
 use concord_proto::v1::{Explanation, TermScore};
 use foldhash::HashMap;
 
+use crate::cut_row::tag;
 use crate::query::{Expander, Pattern};
-use crate::{Query, Scorer, Statistics};
+use crate::{CutRow, Query, Scorer, Statistics};
 
 /// Reads rows one at a time, and answers for the last one read.
 pub struct RowMatcher<'q> {
     pub(crate) query: &'q Query,
     /// The query's patterns, with their numbers.
     exact: HashMap<&'q [u8], usize>,
+    /// The same, with their tags.
+    tagged: Vec<(u16, &'q [u8], usize)>,
     expanding: Vec<(&'q Expander, usize)>,
     /// By position in the index.
     lengths: Vec<u32>,
@@ -28,9 +31,11 @@ impl<'q> RowMatcher<'q> {
             _ => None,
         };
         let expanding = query.expanders.iter().zip(0..).filter_map(|(found, number)| Some((found.as_ref()?, number)));
+        let exact: HashMap<_, _> = query.patterns.iter().zip(0..).filter_map(exact).collect();
         Self {
             query,
-            exact: query.patterns.iter().zip(0..).filter_map(exact).collect(),
+            tagged: exact.iter().map(|(&token, &number)| (tag(token), token, number)).collect(),
+            exact,
             expanding: expanding.collect(),
             lengths: vec![0; positions],
             places: vec![Vec::new(); positions * query.patterns.len()],
@@ -39,7 +44,7 @@ impl<'q> RowMatcher<'q> {
 
     /// Reads a row's cells, and says whether its text matches.
     pub fn read(&mut self, row: &[u8]) -> Result<bool, Corrupt> {
-        let Self { query, exact, expanding, lengths, places } = self;
+        let Self { query, exact, expanding, lengths, places, .. } = self;
         lengths.fill(0);
         places.iter_mut().for_each(Vec::clear);
         let positions = lengths.len();
@@ -55,7 +60,34 @@ impl<'q> RowMatcher<'q> {
                 *length += 1;
             });
         })?;
-        Ok(self.query.tree.holds(&|term| self.frequency(term) > 0.0, true))
+        Ok(self.matches())
+    }
+
+    /// Like [`Self::read`], for a row that was cut for the query's index.
+    pub fn read_cut(&mut self, row: &CutRow) -> bool {
+        let Self { query, tagged, expanding, lengths, places, .. } = self;
+        let (positions, mut has_any) = (lengths.len(), false);
+        for position in query.columns.iter().map(|column| column.position) {
+            let (tags, text) = row.column(position);
+            lengths[position] = tags.len() as u32;
+            let mut find = |number: usize, may_fit: bool, fits: &dyn Fn(usize) -> bool| {
+                let places = &mut places[number * positions + position];
+                places.clear();
+                if may_fit {
+                    places.extend((0..tags.len() as u32).filter(|&nth| fits(nth as usize)));
+                    has_any |= !places.is_empty();
+                }
+            };
+            for &(tag, token, number) in &*tagged {
+                find(number, tags.contains(&tag), &|nth| tags[nth] == tag && text(nth) == token);
+            }
+            expanding.iter().for_each(|&(expander, number)| find(number, true, &|nth| expander.fits(text(nth))));
+        }
+        if has_any { self.matches() } else { self.query.tree.holds(&|_| false, true) }
+    }
+
+    fn matches(&self) -> bool {
+        self.query.tree.holds(&|term| self.frequency(term) > 0.0, true)
     }
 
     pub fn add_to(&self, statistics: &mut Statistics) {

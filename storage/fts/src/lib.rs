@@ -8,6 +8,7 @@
 
 mod analysis;
 mod brute_force;
+mod cut_row;
 mod error;
 mod file;
 mod findings;
@@ -23,6 +24,7 @@ mod top_hits;
 
 pub use analysis::{Parser, Token};
 pub use brute_force::RowMatcher;
+pub use cut_row::CutRow;
 pub use error::{FileError, LayoutError, QueryError, SearchError};
 pub use file::{FileWriter, IndexFile, SegmentInfo};
 pub use findings::{Findings, Place};

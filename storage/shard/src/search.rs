@@ -66,8 +66,11 @@ impl ShardSearch {
 
     /// The most postings that the search can read; `None` if it must scan rows.
     pub fn postings(&self) -> Option<u64> {
-        let of_parts = |shard: &Searched| shard.parts.iter().map(|part| part.postings(&shard.query)).sum::<u64>();
-        self.shards.iter().map(|shard| shard.pinned.index.unbuilt.is_empty().then(|| of_parts(shard))).sum()
+        let postings = |Searched { pinned, query, parts, .. }: &Searched| {
+            let of_parts = parts.iter().map(|part| part.postings(query)).sum::<u64>();
+            pinned.index.unbuilt.is_empty().then_some(of_parts + pinned.index.unindexed.len() as u64)
+        };
+        self.shards.iter().map(postings).sum()
     }
 
     /// These shards' share of the table's statistics. A search without scores needs none.
@@ -161,15 +164,17 @@ impl Searched {
             return Ok(());
         }
         let mut matcher = RowMatcher::new(query);
-        let mut read = |key: &[u8], cells: &[u8]| {
+        for row in index.unindexed.iter().filter(|row| range.contains(&row.key)) {
+            let Some((cells, tokens)) = &row.text else { continue };
+            query.go_on()?;
+            let matches = matcher.read_cut(tokens);
+            visit(&row.key, cells, &matcher, matches)?;
+        }
+        self.pinned.view.scan(&index.unbuilt.intersection(range), |key, _, cells| {
             query.go_on()?;
             let matches = matcher.read(cells)?;
             visit(key, cells, &matcher, matches)?;
-            Ok::<_, ReadError>(true)
-        };
-        for row in index.unindexed.iter().filter(|row| range.contains(&row.key)) {
-            row.cells.as_ref().map(|cells| read(&row.key, cells)).transpose()?;
-        }
-        self.pinned.view.scan(&index.unbuilt.intersection(range), |key, _, cells| read(key, cells))
+            Ok(true)
+        })
     }
 }

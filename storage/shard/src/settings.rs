@@ -10,7 +10,7 @@ pub struct Settings {
     pub flush_bytes: usize,
     /// Writes wait while a shard's delta is this large, or all deltas together three times as large.
     pub delta_bytes_max: usize,
-    /// Up to this many of the newest rows are matched by brute force, and not indexed in memory.
+    /// Up to this many of the newest rows are matched by brute force. With more, a search indexes them itself.
     pub unindexed_rows_max: usize,
     /// Compaction cuts its output into files of about this size.
     pub file_bytes_max: u64,
@@ -25,10 +25,10 @@ impl Default for Settings {
         Self {
             flush_bytes: 32 << 20,
             delta_bytes_max: 96 << 20,
-            unindexed_rows_max: 16,
+            unindexed_rows_max: 2048,
             file_bytes_max: 512 << 20,
             row_cache_bytes: 128 << 20,
-            row_buffer_bytes: 64 << 20,
+            row_buffer_bytes: 32 << 20,
         }
     }
 }

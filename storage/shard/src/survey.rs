@@ -115,9 +115,9 @@ impl Shard {
         })?;
         index.parts.iter().try_for_each(|part| of_index.add_part(part))?;
         for row in &index.unindexed {
-            row.cells
+            row.text
                 .iter()
-                .try_for_each(|cells| of_index.add_row(tracked.meta(), tracked.parser(), &row.key, cells))?;
+                .try_for_each(|(cells, _)| of_index.add_row(tracked.meta(), tracked.parser(), &row.key, cells))?;
         }
         Ok((of_rows != of_index)
             .then(|| format!("{key}, with {} rows, differs from the table's {}", of_index.rows, of_rows.rows)))

@@ -1,11 +1,12 @@
-//! The delta's segments in memory. A search indexes only what was written since the last. Segments
-//! are merged beside the searches, so that there are few, and each row is indexed only a few times.
+//! The delta in memory. A search only cuts the newest rows into tokens, and matches them by brute
+//! force. Segments are made of them beside the searches, and merged so that there are few, and each
+//! row is indexed only a few times.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use concord_codec::KeyRange;
-use concord_fts::{FileWriter, IndexFile, Part};
+use concord_fts::{CutRow, FileWriter, IndexFile, Part};
 
 use crate::delta::{DeltaBatch, DeltaRow, newest_rows};
 use crate::{Fault, TrackedIndex};
@@ -14,38 +15,86 @@ use crate::{Fault, TrackedIndex};
 const MERGE_RATIO: usize = 3;
 /// With this many segments, merging has fallen behind, and a search does it.
 const PARTS_MAX: usize = 32;
-/// Brute force is no quicker than indexing for more text than this.
-const UNINDEXED_BYTES_MAX: usize = 32 << 10;
+/// A longer row counts as several unindexed ones.
+const ROW_BYTES_MAX: usize = 1 << 10;
+/// Unindexed rows are due for a segment at one part in this many of their limit.
+const DUE_SHARE: usize = 8;
+
+/// The marks above `after`, up to and including `last`.
+#[derive(Clone, Copy)]
+pub(super) struct Marks {
+    pub after: u64,
+    pub last: u64,
+}
 
 pub(super) struct MemoryPart {
-    /// The marks that it covers.
-    first_sequence: u64,
-    last_sequence: u64,
+    marks: Marks,
     rows: usize,
     pub part: Arc<Part>,
 }
 
 impl MemoryPart {
-    /// `None` if the batches have no row in `range`.
-    pub fn new(tracked: &TrackedIndex, batches: &[Arc<DeltaBatch>], range: &KeyRange) -> Result<Option<Self>, Fault> {
-        let rows = newest_rows(batches, tracked.meta().key().table_id, range);
+    /// Of the batches that have these marks. `None` if they have no row in `range`.
+    pub fn new(
+        tracked: &TrackedIndex,
+        marks: Marks,
+        batches: &[Arc<DeltaBatch>],
+        range: &KeyRange,
+    ) -> Result<Option<Self>, Fault> {
+        let rows = newest_rows(between(batches, marks.after, marks.last), tracked.meta().key().table_id, range);
         let rows: Vec<_> = rows.into_iter().map(DeltaRow::source).collect();
         let mut writer = FileWriter::new(Vec::new());
-        let (Some(_), Some(first), Some(last)) =
-            (writer.add_rows(tracked.meta(), tracked.parser(), &rows)?, batches.first(), batches.last())
-        else {
+        if writer.add_rows(tracked.meta(), tracked.parser(), &rows)?.is_none() {
             return Ok(None);
-        };
+        }
         let segment = IndexFile::from_bytes(writer.finish(0)?.0)?.segment(tracked.meta())?;
-        let part = Arc::new(Part::new(Arc::new(segment), range.clone()));
-        Ok(Some(Self { first_sequence: first.sequence, last_sequence: last.sequence, rows: rows.len(), part }))
+        Ok(Some(Self { marks, rows: rows.len(), part: Arc::new(Part::new(Arc::new(segment), range.clone())) }))
     }
+}
+
+/// The batches with marks above `after`, up to and including `last`.
+pub(super) fn between(batches: &[Arc<DeltaBatch>], after: u64, last: u64) -> &[Arc<DeltaBatch>] {
+    let [start, end] = [after, last].map(|sequence| batches.partition_point(|batch| batch.sequence <= sequence));
+    &batches[start..end.max(start)]
+}
+
+/// A write that is in no segment yet.
+pub(crate) struct UnindexedRow {
+    pub key: Bytes,
+    /// Its cells, and their tokens; `None` if it was deleted.
+    pub text: Option<(Bytes, CutRow)>,
+}
+
+impl UnindexedRow {
+    fn new(tracked: &TrackedIndex, row: &DeltaRow) -> Result<Self, Fault> {
+        let cut = |cells: &Bytes| CutRow::new(tracked.meta(), tracked.parser(), cells).map(|cut| (cells.clone(), cut));
+        Ok(Self { key: row.key.clone(), text: row.cells.as_ref().map(cut).transpose()? })
+    }
+
+    /// This keeps its cells alive, so no others are at their address.
+    fn is(&self, row: &DeltaRow) -> bool {
+        let place = |cells: &Bytes| cells.as_ptr_range();
+        self.key == row.key && self.text.as_ref().map(|(cells, _)| place(cells)) == row.cells.as_ref().map(place)
+    }
+}
+
+/// How many rows these count as, for the time that it takes to cut and to match them.
+pub(super) fn weigh<'r>(rows: impl Iterator<Item = &'r DeltaRow>) -> usize {
+    rows.map(|row| 1 + row.cells.as_ref().map_or(0, Bytes::len) / ROW_BYTES_MAX).sum()
 }
 
 #[derive(Default)]
 pub(super) struct MemoryParts {
-    /// Oldest first.
+    range: KeyRange,
+    flushed_sequence: u64,
+    /// Oldest first. Each starts where the one before ends, and the first at `flushed_sequence`.
     parts: Vec<MemoryPart>,
+    /// In key order.
+    pub unindexed: Vec<Arc<UnindexedRow>>,
+    /// What [`weigh`] makes of their writes.
+    pub unindexed_weight: usize,
+    /// The newest mark of the unindexed rows, if they are due for a segment.
+    due_sequence: Option<u64>,
 }
 
 impl MemoryParts {
@@ -57,67 +106,87 @@ impl MemoryParts {
         self.parts.iter_mut().map(|memory| &mut memory.part)
     }
 
+    /// The newest mark that the files and the first `count` segments cover.
+    fn covered_by(&self, count: usize) -> u64 {
+        self.parts[..count].last().map_or(self.flushed_sequence, |newest| newest.marks.last)
+    }
+
     /// Drops the segments that a flush has made redundant. If it ended inside one, the rest of
     /// that one must be indexed again, and so must all that came after.
     pub fn forget_flushed(&mut self, flushed_sequence: u64) {
-        self.parts.retain(|memory| memory.last_sequence > flushed_sequence);
-        if self.parts.first().is_some_and(|oldest| oldest.first_sequence <= flushed_sequence) {
-            self.parts.clear();
+        if std::mem::replace(&mut self.flushed_sequence, flushed_sequence) != flushed_sequence {
+            self.parts.retain(|memory| memory.marks.last > flushed_sequence);
+            if self.parts.first().is_some_and(|oldest| oldest.marks.after < flushed_sequence) {
+                self.parts.clear();
+            }
+            (self.unindexed, self.due_sequence) = (Vec::new(), None);
         }
     }
 
-    /// Indexes the batches that no segment covers, unless they are few: then it returns their rows.
+    /// Cuts the rows that no segment covers, or indexes them if they are too many.
     pub fn catch_up(
         &mut self,
         tracked: &TrackedIndex,
         batches: &[Arc<DeltaBatch>],
         built: &KeyRange,
         unindexed_rows_max: usize,
-    ) -> Result<Vec<DeltaRow>, Fault> {
-        if self.parts().any(|part| part.range() != built) {
-            self.parts.clear();
+    ) -> Result<(), Fault> {
+        if self.range != *built {
+            (self.range, self.parts) = (built.clone(), Vec::new());
         }
-        let table_id = tracked.meta().key().table_id;
-        let pending = newest_rows(self.uncovered(batches), table_id, built);
-        let text_bytes: usize = pending.iter().flat_map(|row| &row.cells).map(|cells| cells.len()).sum();
-        if pending.len() <= unindexed_rows_max && text_bytes <= UNINDEXED_BYTES_MAX {
-            return Ok(pending.into_iter().cloned().collect());
+        let last = batches.last().map_or(self.flushed_sequence, |newest| newest.sequence);
+        let (uncovered, table_id) =
+            (between(batches, self.covered_by(self.parts.len()), last), tracked.meta().key().table_id);
+        // A row counts each time that it was written, as each must be sorted.
+        let weight = weigh(uncovered.iter().filter(|batch| batch.table_id == table_id).flat_map(|batch| &batch.rows));
+        let mut known = std::mem::take(&mut self.unindexed).into_iter().peekable();
+        if weight <= unindexed_rows_max {
+            let cut = |row: &DeltaRow| {
+                while known.next_if(|known| known.key < row.key).is_some() {}
+                known.next_if(|known| known.is(row)).map_or_else(|| UnindexedRow::new(tracked, row).map(Arc::new), Ok)
+            };
+            self.unindexed =
+                newest_rows(uncovered, table_id, built).into_iter().map(cut).collect::<Result<_, Fault>>()?;
+            self.unindexed_weight = weight;
+            self.due_sequence = (weight > unindexed_rows_max / DUE_SHARE).then_some(last);
+            return Ok(());
         }
 
+        (self.unindexed_weight, self.due_sequence) = (0, None);
         if self.parts.len() >= PARTS_MAX {
-            self.parts.truncate(self.first_to_merge().unwrap_or(0));
+            self.parts.truncate(self.first_to_merge(0).unwrap_or(0));
         }
-        self.parts.extend(MemoryPart::new(tracked, self.uncovered(batches), built)?);
-        Ok(Vec::new())
+        let marks = Marks { after: self.covered_by(self.parts.len()), last };
+        self.parts.extend(MemoryPart::new(tracked, marks, batches, built)?);
+        Ok(())
     }
 
-    fn uncovered<'b>(&self, batches: &'b [Arc<DeltaBatch>]) -> &'b [Arc<DeltaBatch>] {
-        let covered = self.parts.last().map_or(0, |newest| newest.last_sequence);
-        &batches[batches.partition_point(|batch| batch.sequence <= covered)..]
-    }
-
-    fn first_to_merge(&self) -> Option<usize> {
-        let mut newer: usize = self.parts.iter().map(|memory| memory.rows).sum();
+    fn first_to_merge(&self, unindexed_rows: usize) -> Option<usize> {
+        let mut newer = unindexed_rows + self.parts.iter().map(|memory| memory.rows).sum::<usize>();
         self.parts.iter().position(|memory| {
             newer -= memory.rows;
             newer >= MERGE_RATIO * memory.rows
         })
     }
 
-    /// The marks of the segments that should become one, and their key range.
-    pub fn due_merge(&self) -> Option<(RangeInclusive<u64>, KeyRange)> {
-        let (first, last) = (&self.parts[self.first_to_merge()?], self.parts.last()?);
-        Some((first.first_sequence..=last.last_sequence, first.part.range().clone()))
+    /// The marks that should become one segment, and its key range.
+    pub fn due_merge(&self) -> Option<(Marks, KeyRange)> {
+        let count = self.parts.len();
+        let (first, last) = match self.due_sequence {
+            Some(last) => (self.first_to_merge(self.unindexed.len()).unwrap_or(count), last),
+            None => (self.first_to_merge(0)?, self.covered_by(count)),
+        };
+        Some((Marks { after: self.covered_by(first), last }, self.range.clone()))
     }
 
-    /// Puts a segment in place of those that cover the same marks and keys, if they are still here.
+    /// Puts a segment in place of all that has its marks, unless it no longer fits between the others.
     pub fn replace(&mut self, merged: MemoryPart) {
-        let first = self.parts.iter().position(|memory| memory.first_sequence == merged.first_sequence);
-        let last = self.parts.iter().position(|memory| memory.last_sequence == merged.last_sequence);
-        if let Some((first, last)) =
-            first.zip(last).filter(|&(first, _)| self.parts[first].part.range() == merged.part.range())
-        {
-            self.parts.splice(first..=last, [merged]);
+        let Marks { after, last } = merged.marks;
+        let [start, end] = [after, last].map(|sequence| self.parts.partition_point(|own| own.marks.last <= sequence));
+        let fits = self.covered_by(start) == after && self.parts.get(end).is_none_or(|next| next.marks.after == last);
+        if fits && *merged.part.range() == self.range {
+            self.parts.splice(start..end, [merged]);
+            self.due_sequence = None;
         }
     }
 }

@@ -12,18 +12,21 @@ use concord_codec::KeyRange;
 use concord_fts::{IndexKey, Part};
 use concord_proto::internal::FileReference;
 
-use self::memory::{MemoryPart, MemoryParts};
-use crate::delta::{DeltaBatch, DeltaRow, newest_rows};
+use self::memory::{MemoryPart, MemoryParts, UnindexedRow, between, weigh};
+use crate::delta::{DeltaBatch, newest_rows};
 use crate::levels::bounds_of;
 use crate::{Fault, FileStore, ReadError, Shard, ShardState, ShardView, TrackedIndex};
+
+/// Cutting this many new rows takes about as long as a search does.
+const QUICK_ROWS_MAX: usize = 64;
 
 /// Every live row of a table in a shard, each in exactly one of three places.
 pub(crate) struct IndexView {
     pub tracked: Arc<TrackedIndex>,
     /// Largest first, as those raise a search's floor the most.
     pub parts: Vec<Arc<Part>>,
-    /// The newest few rows.
-    pub unindexed: Vec<DeltaRow>,
+    /// The newest rows.
+    pub unindexed: Vec<Arc<UnindexedRow>>,
     /// Rows here are read from RocksDB.
     pub unbuilt: KeyRange,
     /// Of the view that this belongs to: its newest mark, and its newest flushed one.
@@ -47,8 +50,9 @@ impl Origin {
 }
 
 impl IndexView {
-    fn fits(&self, view: &ShardView, tracked: &Arc<TrackedIndex>) -> bool {
-        (self.sequences, self.origin) == (view.sequences(), Origin::of(view, tracked))
+    /// Whether the view has at most more rows in its delta.
+    fn has_files_of(&self, view: &ShardView, tracked: &Arc<TrackedIndex>) -> bool {
+        (self.sequences.1, self.origin) == (view.sequences().1, Origin::of(view, tracked))
             && Arc::ptr_eq(&self.tracked, tracked)
     }
 }
@@ -85,28 +89,29 @@ impl Shard {
         let cache = self.indexes.lock().entry(key).or_default().clone();
         // The view is taken under this lock, so the cache never has to go back in time.
         let mut cache = cache.lock();
-        if let Some(pinned) = cache.pin_if_current(self.view(), key) {
-            return Ok(pinned);
-        }
-        let (view, batches) =
-            self.view_with_delta(if concord_hooks::planted("search-omits-delta") { u64::MAX } else { 0 });
-        let tracked = view.state.levels.get(key).ok_or(ReadError::NotTracked(key))?;
-        match cache.advance(&view, tracked, &batches) {
-            Ok(index) => Ok(PinnedIndex { view, index }),
-            Err(error) => {
-                *cache = IndexCache::default();
-                Err(error)
-            }
-        }
+        cache.pin_if_current(self.view(), key).map_or_else(|| cache.pin(self.view_with_whole_delta(), key), Ok)
     }
 
-    /// Like [`Self::pin_index`], but only if that takes no work and no waiting.
+    /// Like [`Self::pin_index`], but only if that takes little work and no waiting.
     pub fn try_pin_index(&self, key: IndexKey) -> Option<PinnedIndex> {
         let cache = self.indexes.lock().get(&key)?.clone();
-        cache.try_lock()?.pin_if_current(self.view(), key)
+        let mut cache = cache.try_lock()?;
+        cache.pin_if_current(self.view(), key).or_else(|| {
+            let (view, batches) = self.view_with_whole_delta();
+            cache.is_near(&view, &batches, key).then(|| cache.pin((view, batches), key).ok())?
+        })
     }
 
-    /// Merges an index's segments in memory, if that is due. Searches go on meanwhile.
+    fn view_with_whole_delta(&self) -> (Arc<ShardView>, Vec<Arc<DeltaBatch>>) {
+        self.view_with_delta(if concord_hooks::planted("search-omits-delta") { u64::MAX } else { 0 })
+    }
+
+    /// Whether [`Self::merge_delta`] is running.
+    pub fn is_merging_delta(&self) -> bool {
+        self.merging.is_locked()
+    }
+
+    /// Makes one segment in memory of an index's newest rows and segments, if that is due. Searches go on meanwhile.
     pub fn merge_delta(&self, key: IndexKey) -> Result<(), Fault> {
         let (Some(_only_one), Some(cache)) = (self.merging.try_lock(), self.indexes.lock().get(&key).cloned()) else {
             return Ok(());
@@ -115,16 +120,15 @@ impl Shard {
             Some((cache.current.as_ref()?.tracked.clone(), cache.origin, cache.memory.due_merge()?))
         };
         let Some((tracked, origin, (marks, range))) = due(&cache.lock()) else { return Ok(()) };
-        let (_, mut batches) = self.view_with_delta(marks.start().saturating_sub(1));
-        batches.retain(|batch| marks.contains(&batch.sequence));
-        let Some(mut merged) = MemoryPart::new(&tracked, &batches, &range)? else { return Ok(()) };
+        let (_, batches) = self.view_with_delta(marks.after);
+        let Some(mut merged) = MemoryPart::new(&tracked, marks, &batches, &range)? else { return Ok(()) };
 
         let mut cache = cache.lock();
-        let (view, mut later) = self.view_with_delta(*marks.end());
+        let (view, later) = self.view_with_delta(marks.last);
         // Otherwise some of the batches, those merged or those since, may be gone.
-        if cache.origin == origin && view.lineage == origin.lineage && view.state.flushed_sequence < *marks.start() {
-            later.retain(|batch| batch.sequence <= cache.hidden_sequence);
-            merged.part.hide_keys(newest_rows(&later, key.table_id, &range).into_iter().map(|row| &row.key[..]));
+        if cache.origin == origin && view.lineage == origin.lineage && view.state.flushed_sequence <= marks.after {
+            let hiding = newest_rows(between(&later, marks.last, cache.hidden_sequence), key.table_id, &range);
+            merged.part.hide_keys(hiding.into_iter().map(|row| &row.key[..]));
             cache.memory.replace(merged);
         }
         Ok(())
@@ -163,8 +167,30 @@ pub(crate) struct IndexCache {
 impl IndexCache {
     fn pin_if_current(&self, view: Arc<ShardView>, key: IndexKey) -> Option<PinnedIndex> {
         let tracked = view.state.levels.get(key)?;
-        let index = self.current.clone().filter(|index| index.fits(&view, tracked))?;
+        let index = self
+            .current
+            .clone()
+            .filter(|index| index.sequences == view.sequences() && index.has_files_of(&view, tracked))?;
         Some(PinnedIndex { view, index })
+    }
+
+    /// Whether the view has only a few more rows than the last, which need no segment yet.
+    fn is_near(&self, view: &ShardView, batches: &[Arc<DeltaBatch>], key: IndexKey) -> bool {
+        let written = between(batches, self.hidden_sequence, u64::MAX).iter().flat_map(|batch| &batch.rows);
+        let (weight, tracked) = (weigh(written.take(QUICK_ROWS_MAX + 1)), view.state.levels.get(key));
+        self.current.as_ref().zip(tracked).is_some_and(|(index, tracked)| index.has_files_of(view, tracked))
+            && weight <= QUICK_ROWS_MAX
+            && self.memory.unindexed_weight + weight <= view.engine().settings.unindexed_rows_max
+    }
+
+    fn pin(
+        &mut self,
+        (view, batches): (Arc<ShardView>, Vec<Arc<DeltaBatch>>),
+        key: IndexKey,
+    ) -> Result<PinnedIndex, ReadError> {
+        let tracked = view.state.levels.get(key).ok_or(ReadError::NotTracked(key))?;
+        let index = self.advance(&view, tracked, &batches).inspect_err(|_| *self = Self::default())?;
+        Ok(PinnedIndex { view, index })
     }
 
     fn release_outdated(&mut self, tracked: &Arc<TrackedIndex>, flushed_sequence: u64) {
@@ -190,11 +216,7 @@ impl IndexCache {
         let (built, unbuilt) = tracked.divide(view.state.table_range(table_id));
         let arrived = self.list_files(tracked, &built, &view.engine().files)?;
 
-        let written = newest_rows(
-            &batches[batches.partition_point(|batch| batch.sequence <= self.hidden_sequence)..],
-            table_id,
-            &built,
-        );
+        let written = newest_rows(between(batches, self.hidden_sequence, u64::MAX), table_id, &built);
         self.memory.forget_flushed(view.state.flushed_sequence);
         let known_files = self.files.iter_mut().zip(&arrived).filter(|(_, arrived)| !**arrived);
         for part in known_files.map(|(file, _)| &mut file.part).chain(self.memory.parts_mut()) {
@@ -202,8 +224,8 @@ impl IndexCache {
         }
         self.hidden_sequence = view.progress.sequence;
 
-        let unindexed = self.memory.catch_up(tracked, batches, &built, view.engine().settings.unindexed_rows_max)?;
-        self.hide_around_new_files(&arrived, &unindexed);
+        self.memory.catch_up(tracked, batches, &built, view.engine().settings.unindexed_rows_max)?;
+        self.hide_around_new_files(&arrived);
 
         let files = self.files.iter().map(|file| &file.part);
         let mut parts: Vec<_> = files.chain(self.memory.parts()).filter(|part| part.rows() > 0).cloned().collect();
@@ -211,7 +233,7 @@ impl IndexCache {
         let index = Arc::new(IndexView {
             tracked: tracked.clone(),
             parts,
-            unindexed,
+            unindexed: self.memory.unindexed.clone(),
             unbuilt,
             sequences: view.sequences(),
             origin,
@@ -242,7 +264,7 @@ impl IndexCache {
     }
 
     /// A new file hides what is older, and is hidden by what is newer.
-    fn hide_around_new_files(&mut self, arrived: &[bool], unindexed: &[DeltaRow]) {
+    fn hide_around_new_files(&mut self, arrived: &[bool]) {
         if !arrived.contains(&true) {
             return;
         }
@@ -254,7 +276,7 @@ impl IndexCache {
             }
             if arrived[older] {
                 self.memory.parts().for_each(|newer| part.hide_under(newer));
-                part.hide_keys(unindexed.iter().map(|row| &row.key[..]));
+                part.hide_keys(self.memory.unindexed.iter().map(|row| &row.key[..]));
             }
         }
     }
