@@ -4,10 +4,12 @@
 //! raises the table's version, so a step that arrives after a user's write is refused.
 
 use concord_codec::KeyRange;
+use concord_proto::Newer;
 use concord_proto::internal::{AttachFiles, Ingest, RecordChunk, Refusal};
 use prost::Message;
 
 use super::{Change, Stop, Tombstone};
+use crate::Fault;
 use crate::levels::check_term;
 use crate::store::Family;
 use crate::{RECORD_CHUNK_FORMAT, ShardState};
@@ -22,9 +24,12 @@ impl Change<'_> {
                 && chunk.records.is_sorted_by(|a, b| a.key < b.key)
                 && chunk.records.iter().all(|record| range.contains(&record.key))
         };
-        let chunk = RecordChunk::decode(data).ok();
+        let (length, chunk) = (data.len(), RecordChunk::decode(data).ok());
         let format = chunk.as_ref().map_or(0, |chunk| chunk.format);
-        concord_proto::Newer::check_format("a row file", format, RECORD_CHUNK_FORMAT).map_err(crate::Fault::from)?;
+        Newer::check_format("a row file", format, RECORD_CHUNK_FORMAT).map_err(Fault::from)?;
+        if let Some(chunk) = &chunk {
+            Newer::check_whole("a row file", chunk, length).map_err(Fault::from)?;
+        }
         let Some(RecordChunk { records, .. }) = chunk.filter(is_sound) else {
             return Err(Refusal::invalid("the restored rows are damaged, or lie outside the shard").into());
         };
