@@ -64,7 +64,7 @@ pub struct HostSettings {
 
 impl Default for HostSettings {
     fn default() -> Self {
-        Self { log_retention_bytes: 64 << 20, log_buffer_bytes: 32 << 20 }
+        Self { log_retention_bytes: 64 << 20, log_buffer_bytes: 16 << 20 }
     }
 }
 

@@ -135,6 +135,7 @@ impl Member {
         self.lifetime.spawn_vital(self.clone().follow_catalog());
         self.lifetime.spawn_vital(self.clone().keep_up());
         self.lifetime.spawn_vital(self.clone().free_space());
+        self.lifetime.spawn_vital(self.clone().shrink_rows());
         self.lifetime.spawn_vital(self.clone().steward());
         self.lifetime.spawn_vital(self.clone().run_imports());
         Ok(())

@@ -34,12 +34,12 @@ impl MemoryShares {
             delta_bytes_max: buffered / 32 * 3,
             file_bytes_max: memory_bytes.min(MEMORY_BYTES_DEFAULT) / 2,
             row_cache_bytes: (buffered / 8).saturating_add(spare),
-            row_buffer_bytes: buffered / 16,
+            row_buffer_bytes: buffered / 32,
             ..StorageSettings::default()
         };
         Self {
             storage,
-            log_buffer_bytes: buffered / 32,
+            log_buffer_bytes: buffered / 64,
             write_bytes_in_flight_max: buffered / 4,
             flushes_at_once: (cores / 2).clamp(2, 4),
             long_jobs_at_once: (cores / 4).min(buffered / LONG_JOB_BYTES).clamp(1, 4),
@@ -70,9 +70,9 @@ mod tests {
 
     #[test]
     fn the_shares_are_those_of_the_manual() {
-        assert_eq!(shares(MEMORY_BYTES_MIN, 64), ([8, 24, 128, 32, 16, 8, 64], [4, 1]));
-        assert_eq!(shares(MEMORY_BYTES_DEFAULT, 2), ([32, 96, 512, 128, 64, 32, 256], [2, 1]));
-        assert_eq!(shares(4 << 30, 64), ([64, 192, 512, 2304, 128, 64, 512], [4, 4]));
+        assert_eq!(shares(MEMORY_BYTES_MIN, 64), ([8, 24, 128, 32, 8, 4, 64], [4, 1]));
+        assert_eq!(shares(MEMORY_BYTES_DEFAULT, 2), ([32, 96, 512, 128, 32, 16, 256], [2, 1]));
+        assert_eq!(shares(4 << 30, 64), ([64, 192, 512, 2304, 64, 32, 512], [4, 4]));
         assert_eq!(shares(u64::MAX, 0).1, [2, 1]);
     }
 

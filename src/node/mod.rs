@@ -87,10 +87,11 @@ impl Core {
         self.lifetime.tasks.close();
         self.lifetime.tasks.wait().await;
         let folder = self.folder.lock().await.take();
-        self.member.store(None);
+        let store = self.member.swap(None).map(|member| member.store.clone());
         if let Some(host) = self.host.swap(None) {
             host.shut_down().await;
         }
+        store.into_iter().for_each(|store| store.stop_compactions());
         drop(folder);
         // With Raft's streams ended, the connections send their last replies and close in order.
         if let Some(mut server) = server

@@ -61,6 +61,23 @@ impl Member {
         merged_away && !awaited
     }
 
+    /// Runs the compactions that free disk. It is apart from the sweeps, as it waits for threads of low priority.
+    pub async fn shrink_rows(self: Arc<Self>) -> Result<()> {
+        loop {
+            let store = self.store.clone();
+            let shrink = move || {
+                store.reclaim_space();
+                store.compress_moved_in_file()
+            };
+            match spawn_blocking(shrink).await? {
+                Ok(true) => continue,
+                Ok(false) => {}
+                Err(error) => tracing::warn!(%error, "could not compress rows"),
+            }
+            tokio::time::sleep(SWEEP_INTERVAL).await;
+        }
+    }
+
     pub async fn free_space(self: Arc<Self>) -> Result<()> {
         let (mut writes, mut idle_sweeps) = (self.store.writes(), 0u32);
         loop {
@@ -70,14 +87,14 @@ impl Member {
             idle_sweeps = if is_idle { idle_sweeps.saturating_add(1) } else { 0 };
             let store = self.store.clone();
             let sweep = move || {
-                store.reclaim_space();
+                store.renew_views();
                 if idle_sweeps == IDLE_SWEEPS {
                     store.flush();
                 }
-                store.remove_unused_files()
+                store.remove_unused_files().and(store.compress_new_files(idle_sweeps >= IDLE_SWEEPS))
             };
             if let Err(error) = spawn_blocking(sweep).await? {
-                tracing::warn!(%error, "could not remove unused index files");
+                tracing::warn!(%error, "could not free disk space");
             }
             if let Err(error) = self.remove_spent_row_files().await {
                 tracing::warn!(%error, "could not remove unused row files");

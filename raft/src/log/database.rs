@@ -83,6 +83,9 @@ impl LogDatabase {
         options.set_compression_type(DBCompressionType::None);
         options.set_write_buffer_size(buffer_bytes);
         options.set_max_write_buffer_number(3);
+        // Old entries are seldom read, so many files do less harm than a writer that waits for a compaction.
+        options.set_level_zero_slowdown_writes_trigger(200);
+        options.set_level_zero_stop_writes_trigger(400);
         options.set_log_level(LogLevel::Warn);
         options.set_keep_log_file_num(3);
         let db = Arc::new(DB::open(&options, folder).map_err(io::Error::other)?);
@@ -95,7 +98,7 @@ impl LogDatabase {
             .name("raft-log".into())
             .spawn(move || write_all(&writer_db, &tasks, &writer_ticket, &writer_counts))?;
         Ok(Self {
-            tail_bytes_max: buffer_bytes as u64 / 4,
+            tail_bytes_max: buffer_bytes as u64 / 2,
             counts,
             db,
             queue: Mutex::new((0, Some(sender))),

@@ -7,6 +7,7 @@
 
 mod apply;
 mod backup;
+mod compression;
 mod delta;
 mod error;
 mod files;
@@ -22,11 +23,13 @@ mod snapshot;
 mod state;
 mod store;
 mod survey;
+mod tuning;
 mod usage;
 mod view;
 
 pub use apply::Refounding;
 pub use backup::{CHUNK_BYTES_MAX, Chunk, PinnedPiece, RECORD_CHUNK_FORMAT, unpack_records};
+pub use compression::start_last_level_threads;
 pub use delta::DeltaLoad;
 pub use error::{Fault, ReadError};
 pub use files::{FileHold, FileStore, IncomingFile};

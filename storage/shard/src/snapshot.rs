@@ -20,7 +20,8 @@ use tempfile::TempDir;
 
 use crate::delta::mark_range;
 use crate::shard::Writing;
-use crate::store::{EVERY_REPLICA, Engine, Family, Record, SST_OPTIONS};
+use crate::store::{EVERY_REPLICA, Engine, Family, Record};
+use crate::tuning::SST_OPTIONS;
 use crate::{Fault, FileHold, Shard, ShardState, ShardView, Store, range_of};
 
 pub(crate) const SNAPSHOT_FORMAT: u32 = 1;

@@ -6,7 +6,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use concord_codec::KeyRange;
 use concord_hooks::failpoint;
@@ -14,15 +15,12 @@ use concord_proto::Newer;
 use concord_proto::internal::{Position, SchemaSet, ShardDescriptor, ShardMeta, ShardProgress};
 use parking_lot::{Mutex, RwLock};
 use prost::Message;
-use rocksdb::{
-    BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType, IngestExternalFileOptions,
-    IteratorMode, LogLevel, Options, WriteBatch,
-};
+use rocksdb::{Cache, ColumnFamily, ColumnFamilyDescriptor, DB, IngestExternalFileOptions, IteratorMode, WriteBatch};
 use tempfile::TempDir;
 
 use crate::delta::mark_range;
 use crate::shard::Writing;
-use crate::{Fault, FileStore, RowFiles, Settings, Shard};
+use crate::{Fault, FileStore, RowFiles, Settings, Shard, tuning};
 
 /// RocksDB's column families.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +35,8 @@ pub(crate) enum Family {
 }
 
 impl Family {
+    pub const ALL: [Self; 4] = [Self::Records, Self::Rows, Self::Tombstones, Self::Marks];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Records => "default",
@@ -63,6 +63,8 @@ pub(crate) const EVERY_REPLICA: u64 = u64::MAX;
 
 const SHARD_RECORDS: u8 = b's';
 const NODE_RECORDS: u8 = b'n';
+/// With the name of an SST file that is yet to be compressed.
+pub(crate) const MOVED_IN_RECORDS: u8 = b'u';
 
 impl Record {
     pub fn key(self, shard_id: u64) -> Vec<u8> {
@@ -86,38 +88,14 @@ pub(crate) struct Engine {
     _lock: Box<dyn Send + Sync>,
 }
 
-/// For files that are written outside the database and then moved into it.
-pub(crate) static SST_OPTIONS: LazyLock<Options> = LazyLock::new(|| family_options(None));
-
-fn family_options(cache: Option<&Cache>) -> Options {
-    let mut table = BlockBasedOptions::default();
-    table.set_bloom_filter(10.0, false);
-    if let Some(cache) = cache {
-        table.set_block_cache(cache);
-    }
-    let mut options = Options::default();
-    options.set_block_based_table_factory(&table);
-    options.set_compression_type(DBCompressionType::Lz4);
-    options
-}
-
 impl Engine {
     fn open(folder: &Path, settings: Settings, lock: Box<dyn Send + Sync>) -> Result<Self, Fault> {
-        let mut options = Options::default();
-        options.create_if_missing(true);
-        options.create_missing_column_families(true);
-        // This also bounds what the write buffers of all families hold together.
-        options.set_max_total_wal_size((settings.row_buffer_bytes as u64).saturating_mul(4));
-        options.set_log_level(LogLevel::Warn);
-        options.set_keep_log_file_num(3);
-        // Recovery must stop where a power cut has taken the end of one log file, though a later one survived.
-        let options = options.get_options_from_string("track_and_verify_wals=true")?;
-        let cache = Cache::new_lru_cache(settings.row_cache_bytes);
-        let families = [Family::Records, Family::Rows, Family::Tombstones, Family::Marks].map(|family| {
-            let mut options = family_options(Some(&cache));
-            options.set_write_buffer_size(settings.row_buffer_bytes);
-            ColumnFamilyDescriptor::new(family.name(), options)
-        });
+        let options = tuning::database_options(&settings)?;
+        let cache = Cache::new_hyper_clock_cache(settings.row_cache_bytes, 0);
+        let describe = |family: Family| {
+            Ok(ColumnFamilyDescriptor::new(family.name(), tuning::family_options(family, &settings, &cache)?))
+        };
+        let families = Family::ALL.into_iter().map(describe).collect::<Result<Vec<_>, Fault>>()?;
         let staging = folder.join("staging");
         fs::create_dir_all(&staging)?;
         let db = DB::open_cf_descriptors(&options, folder.join("state"), families)?;
@@ -179,7 +157,8 @@ impl Engine {
         if !paths.is_empty() {
             let mut options = IngestExternalFileOptions::default();
             options.set_move_files(true);
-            self.db.ingest_external_file_cf_opts(self.family(family), &options, paths)?;
+            let ingest = || Ok(self.db.ingest_external_file_cf_opts(self.family(family), &options, paths)?);
+            if family == Family::Rows { self.noting_new_files(ingest)? } else { ingest()? }
         }
         Ok(())
     }
@@ -218,6 +197,7 @@ pub struct Store {
     pub(crate) shards: RwLock<BTreeMap<u64, Arc<Shard>>>,
     /// The key ranges of the snapshots that are being received.
     pub(crate) claims: Mutex<BTreeMap<u64, KeyRange>>,
+    pub(crate) compresses_at_once: AtomicBool,
 }
 
 impl Store {
@@ -236,7 +216,7 @@ impl Store {
         for abandoned in fs::read_dir(&engine.staging)? {
             fs::remove_dir_all(abandoned?.path())?;
         }
-        Ok(Self { engine, shards: RwLock::new(shards), claims: Mutex::default() })
+        Ok(Self { engine, shards: RwLock::new(shards), claims: Mutex::default(), compresses_at_once: false.into() })
     }
 
     pub fn settings(&self) -> &Settings {
@@ -342,16 +322,26 @@ impl Store {
         Ok(())
     }
 
-    /// Lets RocksDB forget what idle shards' views keep alive, and frees the space of dropped rows.
+    /// Lets RocksDB forget what idle shards' views keep alive.
+    pub fn renew_views(&self) {
+        self.shards().iter().for_each(|shard| shard.renew_view());
+    }
+
+    /// Frees the space of dropped rows.
     pub fn reclaim_space(&self) {
         let cleared = std::mem::take(&mut *self.engine.cleared.lock());
-        self.shards().iter().for_each(|shard| shard.renew_view());
         for range in cleared.into_iter().filter(|range| !range.is_empty()) {
+            self.renew_views();
             for family in [Family::Rows, Family::Tombstones] {
                 self.engine.db.compact_range_cf(self.engine.family(family), Some(&range.start), Some(&range.end));
             }
             self.flush();
         }
+    }
+
+    /// Ends RocksDB's compactions for good, so that none holds up closing.
+    pub fn stop_compactions(&self) {
+        self.engine.db.cancel_all_background_work(false);
     }
 
     /// Grows with every write to any shard.
@@ -361,7 +351,7 @@ impl Store {
 
     /// Frees the write buffers, and the write-ahead log, which stays until every family that wrote to it is flushed.
     pub fn flush(&self) {
-        for family in [Family::Records, Family::Rows, Family::Tombstones, Family::Marks] {
+        for family in Family::ALL {
             if let Err(error) = self.engine.db.flush_cf(self.engine.family(family)) {
                 tracing::warn!(%error, "could not flush the rows");
             }

@@ -33,7 +33,7 @@ impl Store {
         // The families share one cache.
         let row_cache_bytes = property(Family::Rows, "rocksdb.block-cache-usage");
         let mut usage = Usage { row_cache_bytes, ..Usage::default() };
-        for family in [Family::Records, Family::Rows, Family::Tombstones, Family::Marks] {
+        for family in Family::ALL {
             usage.table_file_bytes += property(family, "rocksdb.live-sst-files-size");
             usage.memtable_bytes += property(family, "rocksdb.size-all-mem-tables");
         }

@@ -19,7 +19,8 @@ use super::columns::{Incoming, Versions};
 use super::{Change, Stop};
 use crate::delta::{DeltaRow, newest_rows};
 use crate::levels::{add_fragments, check_term};
-use crate::store::{Engine, Family, Record, SST_OPTIONS};
+use crate::store::{Engine, Family, Record};
+use crate::tuning::SST_OPTIONS;
 use crate::{Fault, ShardState, row_files};
 
 /// Less than this share of the flush size is not worth a file of its own.

@@ -1,6 +1,7 @@
 //! The shard state machine on real RocksDB and real files, with the test in the place of Raft.
 
 mod asking;
+mod compression;
 mod generating;
 mod importing;
 mod layouts;

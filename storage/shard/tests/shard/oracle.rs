@@ -278,6 +278,7 @@ impl Run {
             93..96 => self.replace_process(false),
             96..98 => self.replace_process(true),
             _ => self.rig.nodes.iter().for_each(|node| {
+                node.store.renew_views();
                 node.store.reclaim_space();
                 node.store.remove_unused_files().unwrap();
             }),
