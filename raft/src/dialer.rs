@@ -6,16 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use futures::TryFutureExt;
 use http::Uri;
+use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use rustls::{CertificateError, ClientConfig};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
 use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
+use tower::ServiceExt;
+
+use crate::gathering::Gathering;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -23,6 +27,10 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(1);
 const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(4);
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
+
+/// A connection, with or without TLS.
+pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Socket for S {}
 
 /// Opens connections. The default one uses no TLS.
 #[derive(Clone, Default)]
@@ -45,6 +53,15 @@ impl Dialer {
 
     /// A channel that connects, and reconnects, when it is used; `None` unless `address` is `HOST:PORT`.
     pub fn channel(&self, address: &str) -> Option<Channel> {
+        self.channel_over(address, Gathering::new)
+    }
+
+    /// The same, for long streams, whose messages have no headers to travel with.
+    pub(crate) fn stream_channel(&self, address: &str) -> Option<Channel> {
+        self.channel_over(address, |socket| socket)
+    }
+
+    fn channel_over<S: Socket + 'static>(&self, address: &str, wrap: fn(Box<dyn Socket>) -> S) -> Option<Channel> {
         let host = host_of(address)?;
         let endpoint = Endpoint::from_shared(format!("http://{address}"))
             .ok()?
@@ -53,13 +70,18 @@ impl Dialer {
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(4 * STREAM_WINDOW_BYTES)
             .max_frame_size(1 << 20);
-        let Some(config) = self.0.clone() else {
-            return Some(endpoint.connect_timeout(CONNECT_TIMEOUT).connect_lazy());
+        let (endpoint, tls) = match self.0.clone() {
+            None => (endpoint, None),
+            // Only the origin says `https`: in a program that has tonic's own TLS, the endpoint's scheme would turn it on.
+            Some(config) => (
+                endpoint.origin(format!("https://{address}").parse().ok()?),
+                Some((ServerName::try_from(host.to_owned()).ok()?, config)),
+            ),
         };
-        // Only the origin says `https`: in a program that has tonic's own TLS, the endpoint's scheme would turn it on.
-        let endpoint = endpoint.origin(format!("https://{address}").parse().ok()?);
-        let (address, name) = (address.to_owned(), ServerName::try_from(host.to_owned()).ok()?);
-        let connector = tower::service_fn(move |_: Uri| dial(address.clone(), name.clone(), config.load_full()));
+        let connector = tower::service_fn(move |uri: Uri| {
+            let tls = tls.as_ref().map(|(name, config)| (name.clone(), config.load_full()));
+            dial(uri, tls).map_ok(move |socket| TokioIo::new(wrap(socket)))
+        });
         Some(endpoint.connect_with_connector_lazy(connector))
     }
 }
@@ -71,16 +93,15 @@ pub fn host_of(address: &str) -> Option<&str> {
     is_sound.then(|| host.trim_matches(['[', ']']))
 }
 
-async fn dial(
-    address: String,
-    name: ServerName<'static>,
-    config: Arc<ClientConfig>,
-) -> Result<TokioIo<TlsStream<TcpStream>>, DialError> {
-    let socket = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await.map_err(io::Error::from)??;
-    socket.set_nodelay(true)?;
+async fn dial(uri: Uri, tls: Option<(ServerName<'static>, Arc<ClientConfig>)>) -> Result<Box<dyn Socket>, DialError> {
+    let mut connector = HttpConnector::new();
+    connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    connector.set_nodelay(true);
+    let socket = connector.oneshot(uri).await.map_err(io::Error::other)?.into_inner();
+    let Some((name, config)) = tls else { return Ok(Box::new(socket)) };
     let handshake = TlsConnector::from(config).connect(name, socket);
     let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await.map_err(io::Error::from)?;
-    Ok(TokioIo::new(stream.map_err(explain)?))
+    Ok(Box::new(stream.map_err(explain)?))
 }
 
 fn explain(error: io::Error) -> DialError {

@@ -7,6 +7,7 @@
 
 mod barrier;
 mod dialer;
+mod gathering;
 mod group;
 mod host;
 mod link;
@@ -23,7 +24,7 @@ mod types;
 mod wire;
 
 pub use barrier::BarrierError;
-pub use dialer::{Dialer, host_of, is_tls_mismatch, never_delivered};
+pub use dialer::{Dialer, Socket, host_of, is_tls_mismatch, never_delivered};
 pub use group::{Group, Member, Membership, MembershipChange, ProposeError};
 pub use host::{Host, HostSettings, Machines, PayloadFetch};
 pub use machine::{SnapshotSink, SnapshotSource, StateMachine};

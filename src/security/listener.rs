@@ -1,21 +1,16 @@
 //! Accepting connections, and learning in the TLS handshake who is calling.
 
-use std::io::{self, IoSlice};
+use std::io;
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
+use concord_raft::Socket;
 use rustls::ServerConfig;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
-use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
-use tonic::transport::server::Connected;
 
 use super::NodeTls;
 
@@ -27,7 +22,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 /// The first byte that a TLS client sends.
 const HANDSHAKE_RECORD: u8 = 22;
 
-/// What a connection has proved. Each of its requests has this as an extension.
+/// What a connection has proved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Caller {
     ClearText,
@@ -37,21 +32,13 @@ pub(crate) enum Caller {
     Node,
 }
 
-trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<S: AsyncRead + AsyncWrite + Send + Unpin> Socket for S {}
-
 pub(crate) struct Connection {
-    socket: Box<dyn Socket>,
-    cut_off: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
-    caller: Caller,
+    pub socket: Box<dyn Socket>,
+    pub caller: Caller,
 }
 
-/// Hands over connections until nobody takes them. Each handshake is a task, so none holds up another.
-pub(crate) async fn accept(
-    listener: TcpListener,
-    tls: Option<Arc<NodeTls>>,
-    accepted: UnboundedSender<io::Result<Connection>>,
-) {
+/// Hands over connections for ever. Each handshake is a task, so none holds up another.
+pub(crate) async fn accept(listener: TcpListener, tls: Option<Arc<NodeTls>>, mut serve: impl FnMut(Connection)) {
     let mut handshakes: JoinSet<(SocketAddr, io::Result<Option<Connection>>)> = JoinSet::new();
     let mut next_warning = Instant::now();
     let mut warn = |problem: String| {
@@ -62,13 +49,12 @@ pub(crate) async fn accept(
     };
     loop {
         tokio::select! {
-            () = accepted.closed() => return,
             arrived = listener.accept() => match arrived {
                 Ok((socket, from)) => {
                     drop(socket.set_nodelay(true));
                     match tls.as_ref().map(|tls| tls.incoming()) {
                         Some(config) => drop(handshakes.spawn(async move { (from, greet(socket, config).await) })),
-                        None => drop(accepted.send(Ok(Connection::new(socket, Caller::ClearText)))),
+                        None => serve(Connection::new(socket, Caller::ClearText)),
                     }
                 }
                 Err(error) => {
@@ -77,7 +63,7 @@ pub(crate) async fn accept(
                 }
             },
             Some(finished) = handshakes.join_next() => match finished {
-                Ok((_, Ok(Some(connection)))) => drop(accepted.send(Ok(connection))),
+                Ok((_, Ok(Some(connection)))) => serve(connection),
                 Ok((from, Err(error))) => warn(format!("a TLS handshake from {from} failed: {error}")),
                 Ok((_, Ok(None))) | Err(_) => {}
             },
@@ -106,64 +92,6 @@ async fn greet(socket: TcpStream, config: Arc<ServerConfig>) -> io::Result<Optio
 
 impl Connection {
     fn new(socket: impl Socket + 'static, caller: Caller) -> Self {
-        Self { socket: Box::new(socket), cut_off: None, caller }
-    }
-
-    /// Once `ended` is cancelled, the connection fails where it would wait for its caller.
-    pub fn until(self, ended: &CancellationToken) -> Self {
-        Self { cut_off: Some(Box::pin(ended.child_token().cancelled_owned())), ..self }
-    }
-
-    fn unless_cut_off<T>(&mut self, context: &mut Context<'_>, polled: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
-        if polled.is_pending() && self.cut_off.as_mut().is_some_and(|cut_off| cut_off.as_mut().poll(context).is_ready())
-        {
-            return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
-        }
-        polled
-    }
-}
-
-impl Connected for Connection {
-    type ConnectInfo = Caller;
-
-    fn connect_info(&self) -> Caller {
-        self.caller
-    }
-}
-
-impl AsyncRead for Connection {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let polled = Pin::new(&mut self.socket).poll_read(context, into);
-        self.unless_cut_off(context, polled)
-    }
-}
-
-impl AsyncWrite for Connection {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
-        let polled = Pin::new(&mut self.socket).poll_write(context, data);
-        self.unless_cut_off(context, polled)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        data: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let polled = Pin::new(&mut self.socket).poll_write_vectored(context, data);
-        self.unless_cut_off(context, polled)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.socket.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let polled = Pin::new(&mut self.socket).poll_flush(context);
-        self.unless_cut_off(context, polled)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let polled = Pin::new(&mut self.socket).poll_shutdown(context);
-        self.unless_cut_off(context, polled)
+        Self { socket: Box::new(socket), caller }
     }
 }

@@ -3,6 +3,7 @@
 
 mod backups;
 mod cluster;
+mod connection;
 mod imports;
 mod peer;
 mod public;
@@ -15,7 +16,6 @@ mod tokens;
 mod write_queue;
 mod writes;
 
-use std::io;
 use std::sync::Arc;
 
 use concord_proto::MESSAGE_BYTES_MAX;
@@ -28,19 +28,14 @@ use concord_proto::v1::rows_server::RowsServer;
 use concord_proto::v1::search_server::SearchServer;
 use concord_proto::v1::tokens_server::TokensServer;
 use concord_raft::RaftService;
-use futures::TryStreamExt;
-use futures::stream::BoxStream;
 use tokio::net::TcpListener;
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio_stream::wrappers::UnboundedReceiverStream;
-use tokio_util::sync::CancellationToken;
+use tokio::task::JoinSet;
 use tonic::service::Routes;
-use tonic::transport::Server;
 
 pub(crate) use self::cluster::Survey;
 pub(crate) use self::write_queue::WriteQueues;
 use crate::node::Core;
-use crate::security::{self, Connection, Gate};
+use crate::security::{self, Gate};
 use crate::{Error, ErrorKind, Result};
 
 /// The most bytes of rows in one reply.
@@ -71,13 +66,6 @@ async fn no_page() -> axum::response::Response {
     crate::http::refuse(Error::new(ErrorKind::NotFound, "nothing has this path; /openapi.json lists the routes"))
 }
 
-fn until_ended(
-    accepted: UnboundedReceiver<io::Result<Connection>>,
-    ended: CancellationToken,
-) -> BoxStream<'static, io::Result<Connection>> {
-    Box::pin(UnboundedReceiverStream::new(accepted).map_ok(move |connection| connection.until(&ended)))
-}
-
 /// Serves gRPC, the HTTP API and the console on one port.
 pub(crate) async fn serve(core: Arc<Core>, listener: TcpListener) -> Result<()> {
     if let Some(tls) = &core.tls {
@@ -85,21 +73,16 @@ pub(crate) async fn serve(core: Arc<Core>, listener: TcpListener) -> Result<()> 
     }
     let web = crate::http::router(Service(core.clone())).merge(crate::console::router()).fallback(no_page);
     let gate = Gate::new(core.clone(), grpc_routes(&core)?, web);
-    let (accepted, connections) = unbounded_channel();
-    // Each connection has a task of its own, which would otherwise outlive this one.
-    let ended = CancellationToken::new();
-    let _cut_off_at_the_end = ended.clone().drop_guard();
-    let connections = until_ended(connections, ended);
-    let server = Server::builder()
-        .accept_http1(true)
-        .initial_stream_window_size(4 << 20)
-        .initial_connection_window_size(16 << 20)
-        .max_frame_size(1 << 20)
-        // A node has a stream open for each of its followers' logs, and resets them when leaders change.
-        .max_concurrent_streams(None)
-        .http2_max_pending_accept_reset_streams(Some(1 << 16))
-        .http2_keepalive_interval(Some(std::time::Duration::from_secs(10)))
-        .serve_with_incoming_shutdown(gate, connections, core.lifetime.stopping());
-    let (served, ()) = tokio::join!(server, security::accept(listener, core.tls.clone(), accepted));
-    served.map_err(|error| Error::internal(format!("the server failed: {error}")))
+    // Dropping these ends them, so no connection outlives this task.
+    let mut connections = JoinSet::new();
+    let accepting = security::accept(listener, core.tls.clone(), |accepted| {
+        while connections.try_join_next().is_some() {}
+        connections.spawn(connection::serve(accepted, gate.clone(), core.lifetime.stopping()));
+    });
+    tokio::select! {
+        () = accepting => {}
+        () = core.lifetime.stopping() => {}
+    }
+    while connections.join_next().await.is_some() {}
+    Ok(())
 }
