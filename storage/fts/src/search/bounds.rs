@@ -65,7 +65,12 @@ impl<'s> TokenBounds<'s> {
 
     #[inline]
     pub fn at(&self, window: usize) -> f64 {
-        match self.stored[window] {
+        self.of(self.stored[window])
+    }
+
+    #[inline]
+    pub fn of(&self, stored: u8) -> f64 {
+        match stored {
             0 => 0.0,
             stored => self.base + self.step * f64::from(stored),
         }
@@ -140,24 +145,29 @@ impl WindowBounds {
     }
 
     /// Calls `visit` in order for the windows with sums from `lowest` to `highest`. It returns the
-    /// sum that windows need from then on.
+    /// sum that windows need from then on, and a window before which none is wanted.
     #[inline]
     pub fn for_each_between<E>(
         &self,
         mut lowest: i16,
         highest: i16,
-        mut visit: impl FnMut(usize) -> Result<i16, E>,
+        mut visit: impl FnMut(usize) -> Result<(i16, usize), E>,
     ) -> Result<(), E> {
+        let mut next = 0;
         for (number, (block, &peak)) in self.sums.as_chunks::<BLOCK_WINDOWS>().0.iter().zip(&self.peaks).enumerate() {
-            if peak < lowest {
+            let first = self.first_window + number * BLOCK_WINDOWS;
+            if peak < lowest || next >= first + BLOCK_WINDOWS {
                 continue;
             }
             let wanted =
                 |mask, (place, &sum): (usize, &i16)| mask | u32::from((sum >= lowest) & (sum <= highest)) << place;
-            for place in crate::segment::set_bits(block.iter().enumerate().fold(0, wanted).into()) {
-                if block[place % BLOCK_WINDOWS] >= lowest {
-                    lowest = lowest.max(visit(self.first_window + number * BLOCK_WINDOWS + place)?);
-                }
+            let mut left = u64::from(block.iter().enumerate().fold(0, wanted));
+            loop {
+                left &= u64::MAX << next.saturating_sub(first).min(BLOCK_WINDOWS);
+                let Some(&sum) = block.get(left.trailing_zeros() as usize) else { break };
+                let window = first + left.trailing_zeros() as usize;
+                let (needed, wanted) = if sum >= lowest { visit(window)? } else { (lowest, 0) };
+                (lowest, next) = (lowest.max(needed), wanted.max(window + 1));
             }
         }
         Ok(())

@@ -63,7 +63,7 @@ impl<'s> Matcher<'s> {
             Self::Listed(masks) => masks[window] & among,
             Self::Phrase(cursor) => {
                 let mut found = 0;
-                cursor.for_each_among(window, among, |place, _, _| found |= 1 << place);
+                cursor.for_each_among(window, among, |_, _| true, |place, _, _| found |= 1 << place);
                 found
             }
             Self::Group { must, should, must_not, reached } => {

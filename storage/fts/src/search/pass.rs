@@ -9,7 +9,7 @@ use super::phrase::PhraseCursor;
 use super::ranked::Ranking;
 use super::{Postings, Scope};
 use crate::segment::{TokenCursor, WINDOW_DOCS, set_bits};
-use crate::{INDEX_COLUMNS_MAX, SearchError};
+use crate::{INDEX_COLUMNS_MAX, Query, SearchError};
 
 const WINDOW: usize = WINDOW_DOCS as usize;
 /// Covers the rounding of a sum that is taken in another order than the score's.
@@ -25,6 +25,21 @@ pub(super) struct Lane<'s> {
     /// Of an expansion.
     pub occurrences: Option<Occurrences>,
     pub bounds: TokenBounds<'s>,
+    pub strong: Option<Strong<'s>>,
+}
+
+impl<'s> Lane<'s> {
+    pub fn new(query: &Query, term: usize, postings: Postings<'s>, bounds: TokenBounds<'s>) -> Self {
+        let repeats = query.scoring.iter().filter(|&&other| other == term).count() as f64;
+        Self { term, required: query.tree.requires(term), repeats, postings, occurrences: None, bounds, strong: None }
+    }
+}
+
+/// The documents in which a very frequent token scores best.
+pub(super) struct Strong<'s> {
+    pub masks: &'s [[u8; 8]],
+    /// The most that it scores in any other.
+    pub others: f64,
 }
 
 enum Cursor<'s> {
@@ -40,6 +55,8 @@ enum Cursor<'s> {
 struct Frequencies {
     /// The places where `values` holds.
     known: u64,
+    /// The places whose reach counts only what [`Strong::others`] says.
+    weak: u64,
     values: [f64; WINDOW],
 }
 
@@ -103,7 +120,7 @@ pub(super) struct Pass<'s> {
 }
 
 impl<'s> Pass<'s> {
-    pub fn new(scope: Scope<'s>, lanes: &'s [Lane<'s>], is_flat: bool) -> Result<Self, SearchError> {
+    pub fn new(scope: Scope<'s>, lanes: &'s [Lane<'s>]) -> Result<Self, SearchError> {
         let Scope { part, query, .. } = scope;
         let open = |lane: &'s Lane| match &lane.postings {
             Postings::Token(token) => match (token.cursor(&part.segment, query), token.masks(query)) {
@@ -120,23 +137,24 @@ impl<'s> Pass<'s> {
         Ok(Self {
             lanes,
             cursors: lanes.iter().map(|lane| (open(lane), 0.0)).collect(),
-            matcher: (!is_flat).then(|| Matcher::new(scope, &query.tree)).transpose()?,
-            frequencies: vec![Frequencies { known: 0, values: [0.0; WINDOW] }; query.terms.len()],
+            matcher: (!query.is_flat).then(|| Matcher::new(scope, &query.tree)).transpose()?,
+            frequencies: vec![Frequencies { known: 0, weak: 0, values: [0.0; WINDOW] }; query.terms.len()],
             weights,
             classes: Classes { masks: [0; 2 * WINDOW], reaches: [0.0; 2 * WINDOW], count: 0 },
         })
     }
 
+    /// No earlier window, among those not yet visited, has a hit.
+    #[inline]
+    pub fn next_window(&self) -> usize {
+        if let [(Cursor::Phrase(only), _)] = &self.cursors[..] { only.next_window() } else { 0 }
+    }
+
     /// Offers the window's hits.
     pub fn visit(&mut self, window: usize, ranking: &mut Ranking) -> Result<(), SearchError> {
-        let Ranking { scope: Scope { part, query, .. }, scorer, filter, resumption, top } = ranking;
-        if let [(Cursor::Phrase(only), _)] = &self.cursors[..]
-            && only.next_window() > window
-        {
-            return Ok(());
-        }
-        query.go_on()?;
-        let mut found = self.candidates(window, !part.dead_in(window), top.floor());
+        ranking.scope.query.go_on()?;
+        let mut found = self.candidates(window, ranking);
+        let Ranking { scope: Scope { part, .. }, scorer, filter, resumption, top } = ranking;
         if let Some(matcher) = &mut self.matcher {
             found = matcher.select(window, found);
         }
@@ -181,7 +199,8 @@ impl<'s> Pass<'s> {
                 });
                 found.values[place] = frequency;
             }
-            reach += lane.repeats * score(lane.term, found.values[place]) - *bound;
+            let weak = lane.strong.as_ref().filter(|_| found.weak >> place & 1 == 1);
+            reach += lane.repeats * score(lane.term, found.values[place]) - weak.map_or(*bound, |strong| strong.others);
             if reach < floor {
                 return false;
             }
@@ -191,7 +210,9 @@ impl<'s> Pass<'s> {
 
     /// The documents of `candidates` that may reach the floor. Their frequencies are left filled in, but for
     /// frequent tokens. No length is read yet, as each is a cache miss.
-    fn candidates(&mut self, window: usize, mut candidates: u64, floor: f64) -> u64 {
+    fn candidates(&mut self, window: usize, ranking: &Ranking) -> u64 {
+        let Ranking { scope: Scope { part, .. }, scorer, top, .. } = ranking;
+        let (mut candidates, floor) = (!part.dead_in(window), top.floor());
         let Self { lanes, cursors, frequencies, weights, classes, .. } = self;
         let mut reach = 0.0;
         for (lane, (_, bound)) in lanes.iter().zip(&mut *cursors) {
@@ -206,7 +227,7 @@ impl<'s> Pass<'s> {
         let mut seen = 0;
         for (lane, &mut (ref mut cursor, bound)) in lanes.iter().zip(cursors) {
             let found = &mut frequencies[lane.term];
-            found.known = 0;
+            (found.known, found.weak) = (0, 0);
             if bound == 0.0 {
                 continue;
             }
@@ -222,11 +243,23 @@ impl<'s> Pass<'s> {
                     let doc = window as u32 * WINDOW_DOCS + place as u32;
                     cursor.for_each_at(doc, |position, count| add(place, position, count));
                 }),
-                Cursor::Phrase(cursor) => cursor.for_each_among(window, candidates, add),
+                Cursor::Phrase(cursor) => {
+                    let needed = floor - (MARGIN * reach - bound);
+                    let damping = |doc| scorer.damping(|position| part.segment.lengths.get(doc, position));
+                    let may_count = |doc, frequency| {
+                        needed <= 0.0 || lane.repeats * scorer.term_score(lane.term, frequency, damping(doc)) >= needed
+                    };
+                    cursor.for_each_among(window, candidates, may_count, add);
+                }
                 Cursor::Expansion(cursor) => cursor.for_each_among(window, candidates, add),
             }
             seen |= found.known;
             candidates = classes.split(found.known, bound, if lane.required { f64::INFINITY } else { floor });
+            if let Some(strong) = lane.strong.as_ref().filter(|strong| candidates != 0 && strong.others < bound) {
+                let is_strong = u64::from_le_bytes(strong.masks[window]);
+                candidates = classes.split(is_strong | !found.known, bound - strong.others, floor);
+                found.weak = !is_strong;
+            }
             if candidates == 0 {
                 return 0;
             }

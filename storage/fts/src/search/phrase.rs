@@ -3,7 +3,7 @@
 use super::Scope;
 use super::token::Token;
 use crate::Query;
-use crate::query::Term;
+use crate::query::{SearchedColumn, Term};
 use crate::segment::{END, List, Positions, WINDOW_DOCS};
 
 /// Up to this many positions are compared each with each.
@@ -34,22 +34,26 @@ pub(super) struct PhraseCursor<'s> {
 
 struct PhraseColumn<'s> {
     position: usize,
+    weight: f64,
     /// With their places in the phrase, rarest first.
     tokens: Vec<(usize, List<'s>, Positions<'s>)>,
-    /// No earlier document that was not looked at yet has the phrase.
+    /// The aligned document. No earlier one that was not looked at yet has the phrase.
     next: u32,
 }
 
 impl PhraseColumn<'_> {
-    /// The first document from `doc` on that has the two rarest tokens or, if none is below `end`, one that is not.
+    /// Goes to the first document from `doc` on that has the two rarest tokens.
     #[inline]
-    fn align(&mut self, doc: u32, end: u32) -> u32 {
-        let [(_, rarest, _), (_, second, _), ..] = &mut self.tokens[..] else { return end };
-        let mut doc = rarest.seek(doc);
-        while doc < end && second.seek(doc) != doc {
-            doc = rarest.seek(second.doc);
+    fn align(&mut self, doc: u32) {
+        if let [(_, rarest, _), (_, second, _), ..] = &mut self.tokens[..] {
+            self.next = rarest.seek_shared(second, doc);
         }
-        doc
+    }
+
+    /// The phrase occurs no more often than this in the aligned document, if it has no slop.
+    #[inline]
+    fn count_at_most(&mut self) -> u32 {
+        self.tokens.iter_mut().take(2).map(|(_, list, _)| list.count()).min().unwrap_or(0)
     }
 
     /// The phrase's occurrences in the aligned document. Later tokens are read only while it may be there.
@@ -76,43 +80,60 @@ impl PhraseColumn<'_> {
 impl<'s> PhraseCursor<'s> {
     pub fn new(scope: Scope<'s>, term: usize, tokens: &[&Token]) -> Self {
         let mut columns = Vec::new();
-        for position in scope.query.columns.iter().map(|column| column.position) {
+        for &SearchedColumn { position, weight, .. } in &scope.query.columns {
             let infos = tokens.iter().enumerate().map(|(place, token)| Some((place, token.infos[position].as_ref()?)));
             let Some(mut infos) = infos.collect::<Option<Vec<_>>>() else { continue };
             infos.sort_by_key(|(_, info)| info.doc_freq);
             let column = &scope.part.segment.columns[position];
             let tokens = infos.into_iter().map(|(place, info)| (place, column.list(info), column.positions(info)));
-            columns.push(PhraseColumn { position, tokens: tokens.collect(), next: 0 });
+            columns.push(PhraseColumn { position, weight, tokens: tokens.collect(), next: 0 });
         }
+        columns.iter_mut().for_each(|column| column.align(0));
         Self { query: scope.query, term: &scope.query.terms[term], columns, positions: vec![Vec::new(); tokens.len()] }
     }
 
     /// No window before this one, among those not yet asked for, has the phrase.
     #[inline]
     pub fn next_window(&self) -> usize {
-        (self.columns.iter().fold(END, |next, column| column.next.min(next)) / WINDOW_DOCS) as usize
+        (self.next_doc() / WINDOW_DOCS) as usize
     }
 
-    /// Calls `visit(place in the window, column position, occurrences)` for the documents of
-    /// `among` that have the phrase, column by column. It stops short once the query is cancelled.
-    pub fn for_each_among(&mut self, window: usize, among: u64, mut visit: impl FnMut(usize, usize, u32)) {
-        let (start, Self { query, term, columns, positions }) = (window as u32 * WINDOW_DOCS, self);
-        for column in columns.iter_mut().filter(|column| column.next < start + WINDOW_DOCS) {
-            let mut left = among;
-            while left != 0 && query.go_on().is_ok() {
-                column.next = column.align(start + left.trailing_zeros(), start + WINDOW_DOCS);
-                let place = column.next - start;
-                if place >= WINDOW_DOCS {
-                    break;
-                }
-                if left >> place & 1 == 1 {
-                    match column.count(column.next, term, positions) {
+    #[inline]
+    fn next_doc(&self) -> u32 {
+        self.columns.iter().fold(END, |next, column| column.next.min(next))
+    }
+
+    /// Calls `visit(place in the window, column position, occurrences)` for the documents of `among` that
+    /// have the phrase. It passes over those of which `may_count(document, highest frequency)` says no,
+    /// as positions are costly to read. It stops short once the query is cancelled.
+    pub fn for_each_among(
+        &mut self,
+        window: usize,
+        mut among: u64,
+        may_count: impl Fn(u32, f64) -> bool,
+        mut visit: impl FnMut(usize, usize, u32),
+    ) {
+        let start = window as u32 * WINDOW_DOCS;
+        while among != 0 && self.query.go_on().is_ok() {
+            let first = start + among.trailing_zeros();
+            self.columns.iter_mut().filter(|column| column.next < first).for_each(|column| column.align(first));
+            let (doc, Self { term, columns, positions, .. }) = (self.next_doc(), &mut *self);
+            let place = doc - start;
+            if place >= WINDOW_DOCS {
+                return;
+            }
+            let highest = |column: &mut PhraseColumn| column.weight * f64::from(column.count_at_most());
+            if among >> place & 1 == 1
+                && (term.slop > 0 || may_count(doc, columns.iter_mut().filter(|at| at.next == doc).map(highest).sum()))
+            {
+                for column in columns.iter_mut().filter(|column| column.next == doc) {
+                    match column.count(doc, term, positions) {
                         0 => {}
                         count => visit(place as usize, column.position, count),
                     }
                 }
-                left &= !1 << place;
             }
+            among &= !1 << place;
         }
     }
 }

@@ -10,7 +10,7 @@ use super::bounds::{TokenBounds, Widening, WindowBounds};
 use super::expansion::Occurrences;
 use super::filter::Filter;
 use super::matches::possible_windows;
-use super::pass::{Lane, Pass};
+use super::pass::{Lane, Pass, Strong};
 use super::rebound::Growth;
 use super::token::Token;
 use super::{Postings, Resumption, Scope, phrase};
@@ -20,8 +20,19 @@ use crate::{ScoredKey, Scorer, SearchError, TopHits};
 
 /// The first pass takes this many windows for each hit that is asked for.
 const FIRST_PASS_WINDOWS_PER_HIT: usize = 2;
+/// A phrase needs no bounds if one of its tokens has fewer documents than a window in this many.
+const WINDOWS_PER_RARE_DOCUMENT: usize = 4;
+/// Strong documents are worth reading for a term that weighs one part in this many of the weightiest.
+const WEIGHTY_SHARE: f64 = 4.0;
 /// The best documents of so many terms are tried for a first floor.
 const SEEDING_TERMS_MAX: usize = 4;
+
+/// A scoring term, with its score at a saturation of 1.
+struct Scoring<'s> {
+    term: usize,
+    ceiling: f64,
+    postings: Postings<'s>,
+}
 
 /// The part's best documents that have a scoring term, among those that score at least `floor`.
 pub(super) fn best(
@@ -33,71 +44,28 @@ pub(super) fn best(
     let Scope { part, query, .. } = scope;
     let mut ceilings = vec![0.0; query.terms.len()];
     query.scoring.iter().for_each(|&term| ceilings[term] += scorer.idf[term] * (K1 + 1.0));
-    let scoring = (0..ceilings.len()).filter(|&term| ceilings[term] > 0.0);
-    let mut terms: Vec<_> = scoring.filter_map(|term| Some((term, scope.postings(term)?))).collect();
-    terms.sort_by(|(a, _), (b, _)| ceilings[*b].total_cmp(&ceilings[*a]));
-    if terms.is_empty() {
-        return Ok(Vec::new());
-    }
+    let scoring = |(term, ceiling)| Some(Scoring { term, ceiling, postings: scope.postings(term)? });
+    let scored = ceilings.into_iter().enumerate().filter(|&(_, ceiling)| ceiling > 0.0);
+    let mut terms: Vec<Scoring> = scored.filter_map(scoring).collect();
+    terms.sort_by(|a, b| b.ceiling.total_cmp(&a.ceiling));
 
-    let is_flat = query.is_flat;
-    let growth = Growth::new(scorer, &part.segment);
-    let (widening, mut top) = (Widening::new(growth.highest()), TopHits::new(query.limit()));
+    let mut top = TopHits::new(query.limit());
     top.raise_floor(floor);
-    let mut ranking = Ranking { scope, scorer, filter: Filter::new(scope)?, resumption, top };
-    for (term, postings) in terms.iter().take(SEEDING_TERMS_MAX).filter(|_| is_flat) {
-        let suffices = terms.iter().all(|(other, _)| other == term || !query.tree.requires(*other));
-        let needs_floor = ranking.top.floor() == 0.0 && resumption.score == f64::INFINITY;
-        if let Postings::Token(token) = postings
-            && (terms.len() == 1 || (needs_floor && suffices))
-        {
-            let (alone, is_complete) =
-                ranking.best_alone(*term, token, |stored| ceilings[*term] * widening.apply(stored))?;
-            if terms.len() == 1 && is_complete {
-                return Ok(alone.into_sorted());
-            }
-            ranking.top.raise_floor(alone.floor());
-        }
-    }
-
-    let expands = terms.iter().any(|(_, postings)| matches!(postings, Postings::Expansion(_)));
-    let possible = ranking.filter.narrow((expands || !is_flat).then(|| possible_windows(scope, &query.tree)));
-    let lane = |(term, postings): (usize, _)| {
-        let (mut occurrences, alone) = (None::<Occurrences>, |token: &Token| growth.bounds(Vec::new(), [token]));
-        let own_bounds = match (&postings, &possible) {
-            (Postings::Expansion(expansion), Some(possible)) => {
-                let ratios = occurrences.insert(expansion.count(part, query, possible)?).ratios(part, scorer);
-                Some(growth.bounds(ratios, &expansion.leading))
-            }
-            (&Postings::Token(token), _) if !growth.is_even => Some(alone(token)),
-            (Postings::Phrase(tokens), _) if !growth.is_even => {
-                let of_tokens = tokens.iter().copied().map(alone);
-                Some(phrase::bounds(of_tokens, query.terms[term].slop, part.segment.windows()))
-            }
-            _ => None,
-        };
-        let bounds = match own_bounds {
-            Some(bounds) => TokenBounds::new(Cow::Owned(bounds), ceilings[term], Widening::NONE),
-            None => TokenBounds::new(scope.presence(term, &postings), ceilings[term], widening),
-        };
-        let repeats = query.scoring.iter().filter(|&&other| other == term).count() as f64;
-        Ok(Lane { term, repeats, required: query.tree.requires(term), postings, occurrences, bounds })
+    let is_rare = |token: &&Token| token.summary.documents as usize * WINDOWS_PER_RARE_DOCUMENT < part.windows().len();
+    let is_rare_phrase = match &terms[..] {
+        [] => return Ok(Vec::new()),
+        [Scoring { postings: Postings::Phrase(tokens), .. }] => tokens.iter().any(is_rare),
+        _ => false,
     };
-    let lanes = terms.into_iter().map(lane).collect::<Result<Vec<_>, SearchError>>()?;
-    let of =
-        |required| lanes.iter().filter(move |lane| lane.required == required).map(move |lane| (&lane.bounds, required));
-    let bounds = WindowBounds::new(of(false).chain(of(true)), part.windows(), possible.as_deref());
-
-    // A floor from other parts is already that of real hits, so a first pass would gain little.
-    let cut = if floor > 0.0 { 0 } else { bounds.reached_by(FIRST_PASS_WINDOWS_PER_HIT * query.limit()) };
-    for (lowest, highest) in [(cut, i16::MAX), (0, cut - 1)] {
-        let lowest = lowest.max(bounds.needed_for(ranking.top.floor()));
-        if lowest <= highest.min(bounds.peak()) {
-            let mut pass = Pass::new(scope, &lanes, is_flat)?;
-            bounds.for_each_between(lowest, highest, |window| {
-                pass.visit(window, &mut ranking).map(|()| bounds.needed_for(ranking.top.floor()))
-            })?;
-        }
+    let mut ranking = Ranking { scope, scorer, filter: Filter::new(scope)?, resumption, top };
+    if is_rare_phrase {
+        ranking.follow_phrase(terms.remove(0))?;
+        return Ok(ranking.top.into_sorted());
+    }
+    let growth = Growth::new(scorer, &part.segment);
+    if !ranking.seed(&terms, growth.widening())? {
+        // A floor from other parts is already that of real hits, so a first pass would gain little.
+        ranking.search_windows(terms, &growth, floor == 0.0)?;
     }
     Ok(ranking.top.into_sorted())
 }
@@ -110,7 +78,99 @@ pub(super) struct Ranking<'s> {
     pub top: TopHits<u32>,
 }
 
-impl Ranking<'_> {
+impl<'s> Ranking<'s> {
+    /// Raises the floor by the tokens' best documents. Returns whether those were the whole answer.
+    fn seed(&mut self, terms: &[Scoring], widening: Widening) -> Result<bool, SearchError> {
+        let query = self.scope.query;
+        for Scoring { term, ceiling, postings } in terms.iter().take(SEEDING_TERMS_MAX).filter(|_| query.is_flat) {
+            let suffices = terms.iter().all(|other| other.term == *term || !query.tree.requires(other.term));
+            let needs_floor = self.top.floor() == 0.0 && self.resumption.score == f64::INFINITY;
+            if let Postings::Token(token) = postings
+                && (terms.len() == 1 || (needs_floor && suffices))
+            {
+                let (alone, is_complete) = self.best_alone(*term, token, |stored| ceiling * widening.apply(stored))?;
+                if terms.len() == 1 && is_complete {
+                    self.top = alone;
+                    return Ok(true);
+                }
+                self.top.raise_floor(alone.floor());
+            }
+        }
+        Ok(false)
+    }
+
+    fn search_windows(
+        &mut self,
+        terms: Vec<Scoring<'s>>,
+        growth: &Growth,
+        best_first: bool,
+    ) -> Result<(), SearchError> {
+        let scope @ Scope { part, query, .. } = self.scope;
+        let expands = terms.iter().any(|scoring| matches!(scoring.postings, Postings::Expansion(_)));
+        let possible = self.filter.narrow((expands || !query.is_flat).then(|| possible_windows(scope, &query.tree)));
+        let weighty = terms.partition_point(|scoring| scoring.ceiling * WEIGHTY_SHARE >= terms[0].ceiling);
+        let lanes = terms.into_iter().map(|scoring| self.lane(scoring, growth, possible.as_deref()));
+        let mut lanes = lanes.collect::<Result<Vec<_>, _>>()?;
+        lanes[weighty..].iter_mut().for_each(|lane| lane.strong = None);
+        let of = |required| {
+            lanes.iter().filter(move |lane| lane.required == required).map(move |lane| (&lane.bounds, required))
+        };
+        let bounds = WindowBounds::new(of(false).chain(of(true)), part.windows(), possible.as_deref());
+
+        let cut = if best_first { bounds.reached_by(FIRST_PASS_WINDOWS_PER_HIT * query.limit()) } else { 0 };
+        for (lowest, highest) in [(cut, i16::MAX), (0, cut - 1)] {
+            let lowest = lowest.max(bounds.needed_for(self.top.floor()));
+            if lowest <= highest.min(bounds.peak()) {
+                let mut pass = Pass::new(scope, &lanes)?;
+                bounds.for_each_between(lowest, highest, |window| {
+                    pass.visit(window, self).map(|()| (bounds.needed_for(self.top.floor()), pass.next_window()))
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn lane(&self, scoring: Scoring<'s>, growth: &Growth, possible: Option<&[u8]>) -> Result<Lane<'s>, SearchError> {
+        let (Scoring { term, ceiling, postings }, Scope { part, query, .. }) = (scoring, self.scope);
+        let (mut occurrences, alone) = (None::<Occurrences>, |token: &Token| growth.bounds(Vec::new(), [token]));
+        let own_bounds = match (&postings, possible) {
+            (Postings::Expansion(expansion), Some(possible)) => {
+                let ratios = occurrences.insert(expansion.count(part, query, possible)?).ratios(part, self.scorer);
+                Some(growth.bounds(ratios, &expansion.leading))
+            }
+            (&Postings::Token(token), _) if !growth.is_even => Some(alone(token)),
+            (Postings::Phrase(tokens), _) if !growth.is_even => {
+                let of_tokens = tokens.iter().copied().map(alone);
+                Some(phrase::bounds(of_tokens, query.terms[term].slop, part.segment.windows()))
+            }
+            _ => None,
+        };
+        let bounds = match own_bounds {
+            Some(bounds) => TokenBounds::new(Cow::Owned(bounds), ceiling, Widening::NONE),
+            None => TokenBounds::new(self.scope.presence(term, &postings), ceiling, growth.widening()),
+        };
+        let strong = match postings {
+            Postings::Token(token) if growth.is_even => token.summary.strong(),
+            _ => None,
+        };
+        let strong = strong.map(|(masks, others)| Strong { masks, others: bounds.of(others) });
+        Ok(Lane { occurrences, strong, ..Lane::new(query, term, postings, bounds) })
+    }
+
+    /// Visits each window that may have the only term, a phrase.
+    fn follow_phrase(&mut self, Scoring { term, ceiling, postings }: Scoring<'s>) -> Result<(), SearchError> {
+        let scope @ Scope { part, query, .. } = self.scope;
+        let bounds = TokenBounds::new(vec![u8::MAX; part.segment.windows()].into(), ceiling, Widening::NONE);
+        let lanes = [Lane::new(query, term, postings, bounds)];
+        let mut pass = Pass::new(scope, &lanes)?;
+        let mut window = pass.next_window().max(part.windows().start);
+        while window < part.windows().end {
+            pass.visit(window, self)?;
+            window = pass.next_window().max(window + 1);
+        }
+        Ok(())
+    }
+
     /// Scores a token's best documents as if they had no other term, which they score at least. Also
     /// says whether no other document could score so well by this token. `bound` widens a saturation.
     fn best_alone(

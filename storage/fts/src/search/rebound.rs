@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use tantivy::postings::TermInfo;
 
+use super::bounds::Widening;
 use super::token::Token;
 use crate::query::SearchedColumn;
 use crate::segment::summary::BOUND_STEPS;
@@ -54,9 +55,10 @@ impl<'s> Growth<'s> {
         Self { scorer, segment, is_even: subset.is_none() && lightest == heaviest, subset, of_lengths, heaviest }
     }
 
-    /// No ratio is more than this many times the stored one.
-    pub fn highest(&self) -> f64 {
-        self.heaviest * self.of_lengths * self.subset.as_ref().map_or(1.0, |subset| subset.highest_growth.into())
+    /// For stored bounds, by the most that any ratio grows.
+    pub fn widening(&self) -> Widening {
+        let of_subset = self.subset.as_ref().map_or(1.0, |subset| subset.highest_growth.into());
+        Widening::new(self.heaviest * self.of_lengths * of_subset)
     }
 
     /// A bound for each window of these tokens together, on top of `ratios`.

@@ -10,6 +10,9 @@ use tantivy::postings::TermInfo;
 /// Above every document id.
 pub(crate) const END: u32 = tantivy::TERMINATED;
 const BLOCK: usize = BitPacker4x::BLOCK_LEN;
+/// A block is searched by groups of this many documents.
+const GROUP: usize = 16;
+const GROUPS: usize = BLOCK / GROUP;
 const BLOCK_BYTES_PER_BIT: usize = BLOCK / 8;
 
 /// A block's last document (4 bytes), the bits of a document (1) and of a count (1), the sum of its
@@ -49,6 +52,12 @@ fn take_varint(bytes: &mut &[u8]) -> u32 {
     number
 }
 
+/// Document ids fit in an `i32`, and those are compared several at a time.
+#[inline]
+fn is_below(doc: u32, target: u32) -> u32 {
+    u32::from((doc as i32) < target as i32)
+}
+
 /// Moves forward only.
 pub(crate) struct List<'s> {
     /// The current document, which is `docs[at]`.
@@ -56,6 +65,8 @@ pub(crate) struct List<'s> {
     at: usize,
     /// The last block is never full, and is filled up with [`END`].
     docs: [u32; BLOCK],
+    /// The last of each group of `docs`.
+    group_ends: [u32; GROUPS],
     /// Each less one. They are the current block's once `packed_counts` is taken.
     counts: [u32; BLOCK],
     packed_counts: Option<(&'s [u8], u8)>,
@@ -77,6 +88,7 @@ impl<'s> List<'s> {
             doc: END,
             at: 0,
             docs,
+            group_ends: [END; GROUPS],
             counts,
             packed_counts: None,
             occurrences: (0, 0),
@@ -126,6 +138,7 @@ impl<'s> List<'s> {
             beyond.fill(END);
             self.packed_counts = Some((data, u8::MAX));
         }
+        self.group_ends = std::array::from_fn(|group| self.docs[GROUP * group + GROUP - 1]);
         self.occurrences = (occurrences, occurrences + found.map_or(0, Entry::occurrences));
         (self.entries, self.data, self.at, self.doc) = (entries.as_slice(), data, 0, self.docs[0]);
     }
@@ -149,12 +162,38 @@ impl<'s> List<'s> {
         if self.docs[BLOCK - 1] < target {
             self.load(target);
         }
-        // Counting has no branch to mispredict.
-        let groups = self.docs.as_chunks::<16>().0;
-        let group = groups.iter().map(|group| usize::from(group[15] < target)).sum::<usize>() % groups.len();
-        let within: u32 = groups[group].iter().map(|&doc| u32::from((doc as i32) < target as i32)).sum();
-        self.at = (16 * group + within as usize) % BLOCK;
+        let group = self.group_of(target);
+        let within: u32 = self.docs.as_chunks::<GROUP>().0[group].iter().map(|&doc| is_below(doc, target)).sum();
+        self.at = (GROUP * group + within as usize) % BLOCK;
         self.doc = self.docs[self.at];
+        self.doc
+    }
+
+    /// The first group of the block that reaches `target`. Counting has no branch to mispredict.
+    #[inline]
+    fn group_of(&self, target: u32) -> usize {
+        self.group_ends.iter().map(|&end| is_below(end, target)).sum::<u32>() as usize % GROUPS
+    }
+
+    /// Takes both lists to the first document from `target` on that both have, and returns it.
+    pub fn seek_shared(&mut self, longer: &mut Self, target: u32) -> u32 {
+        self.seek(target.max(longer.doc));
+        while self.doc != END {
+            if longer.docs[BLOCK - 1] < self.doc {
+                longer.load(self.doc);
+            }
+            // No probe waits for the one before, so the processor overlaps them.
+            let (groups, last) = (longer.docs.as_chunks::<GROUP>().0, longer.docs[BLOCK - 1]);
+            let has = |doc: u32| groups[longer.group_of(doc)].iter().fold(false, |has, &own| has | (own == doc));
+            match self.docs[self.at..].iter().position(|&doc| doc >= last || has(doc)) {
+                Some(passed) => (self.at, self.doc) = (self.at + passed, self.docs[self.at + passed]),
+                None => self.load(0),
+            }
+            if self.doc <= last && longer.seek(self.doc) == self.doc {
+                break;
+            }
+            self.seek(longer.doc);
+        }
         self.doc
     }
 

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use super::summary::{bound_of, of_bounds, stored_saturation};
 use super::{Columns, Lengths, TermInfos, WINDOW_DOCS};
 
-const TOKENS: usize = 40;
+const TOKENS: usize = 32;
 /// A window's text is held at a byte for each token, so a segment with a longer row has no pairs.
 const ROW_TOKENS_MAX: u32 = 256 << 10;
 const TOKEN_BYTES_MAX: usize = 32;

@@ -24,6 +24,12 @@ pub(crate) const BOUND_STEPS: f64 = 255.0;
 const HEADER_BYTES: usize = 7;
 /// A token has masks if it is in one document of this many.
 const DOCUMENTS_PER_MASKED_MAX: u32 = 16;
+/// A token is graded if it is in one document of this many. Each window then has so many high
+/// saturations that its bound says little.
+const DOCUMENTS_PER_GRADED_MAX: u32 = 6;
+/// At most one of a segment's documents in this many is strong.
+const DOCUMENTS_PER_STRONG: u32 = 24;
+const MASK_BYTES: usize = size_of::<u64>();
 
 /// How the bounds are stored.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,6 +40,8 @@ enum Form {
     Dense,
     /// The same, and then for each window a `u64` with its documents that have the token.
     Masked,
+    /// The same, and then such masks of its *strong* documents, and a bound for all the others.
+    Graded,
 }
 
 pub(crate) struct Summary {
@@ -55,15 +63,23 @@ impl Summary {
             return Err(damaged());
         }
         let rest_bound = f32::from_le_bytes([r0, r1, r2, r3]).into();
-        let form = *[Form::Sparse, Form::Dense, Form::Masked].get(usize::from(form)).ok_or_else(damaged)?;
-        let length = (bytes.len() - bounds_at) / if form == Form::Masked { 1 + size_of::<u64>() } else { 1 };
+        let forms = [(Form::Sparse, 0), (Form::Dense, 0), (Form::Masked, 1), (Form::Graded, 2)];
+        let (form, masks) = *forms.get(usize::from(form)).ok_or_else(damaged)?;
+        let length = (bytes.len() - bounds_at) / (1 + masks * MASK_BYTES);
         Ok(Self { documents, rest_bound, form, bounds: bounds_at..bounds_at + length, bytes })
     }
 
     /// For each window, the documents that have a very frequent token in any column.
     #[inline]
     pub fn masks(&self) -> Option<&[[u8; 8]]> {
-        (self.form == Form::Masked).then(|| self.bytes[self.bounds.end..].as_chunks().0)
+        let masks = self.bytes[self.bounds.end..].as_chunks().0;
+        matches!(self.form, Form::Masked | Form::Graded).then(|| &masks[..self.bounds.len()])
+    }
+
+    /// For each window, a graded token's strong documents; and a bound for its others.
+    pub fn strong(&self) -> Option<(&[[u8; 8]], u8)> {
+        let (masks, &[others]) = self.bytes[self.bounds.end..].as_chunks() else { return None };
+        (self.form == Form::Graded).then(|| (&masks[self.bounds.len()..], others))
     }
 
     /// Calls `visit` with each of the best documents, best first, and its occurrences in each
@@ -128,6 +144,8 @@ pub(crate) fn write(columns: &Columns, lengths: &Lengths, infos: &TermInfos, out
     let mut occurrences: SmallVec<[u32; 128]> = smallvec![0; WINDOW_DOCS as usize * width];
     let mut bounds: Vec<(usize, u8)> = Vec::new();
     let (mut masks, mut documents) = (Vec::new(), 0);
+    let postings: u32 = infos.iter().flatten().map(|info| info.doc_freq).sum();
+    let mut grades = (postings >= lengths.documents() / DOCUMENTS_PER_GRADED_MAX).then(Vec::new);
 
     while let Some(window) = cursor.next_window() {
         let (mut mask, mut highest) = (0u64, 0f64);
@@ -140,6 +158,7 @@ pub(crate) fn write(columns: &Columns, lengths: &Lengths, infos: &TermInfos, out
             let counts = &mut occurrences[place * width..][..width];
             let share = stored_saturation(counts, lengths.total(doc), average_length);
             highest = highest.max(share);
+            grades.iter_mut().for_each(|grades| grades.push(bound_of(share)));
             best.offer(share, || (doc, SmallVec::from_slice(counts)));
             counts.iter_mut().for_each(|count| *count = 0);
         }
@@ -163,13 +182,36 @@ pub(crate) fn write(columns: &Columns, lengths: &Lengths, infos: &TermInfos, out
     if output[start] == Form::Dense as u8
         && documents >= WINDOW_DOCS.max(lengths.documents() / DOCUMENTS_PER_MASKED_MAX)
     {
-        output[start] = Form::Masked as u8;
-        let masks_at = output.len();
-        output.resize(masks_at + size_of::<u64>() * windows, 0);
-        let stored = output[masks_at..].as_chunks_mut().0;
-        bounds.iter().zip(masks).for_each(|(&(window, _), mask)| stored[window] = mask.to_le_bytes());
+        output[start] = if grades.is_some() { Form::Graded } else { Form::Masked } as u8;
+        let windows_of_masks = || bounds.iter().map(|&(window, _)| window);
+        write_masks(windows_of_masks().zip(masks.iter().copied()), windows, output);
+        if let Some(grades) = grades {
+            let others = bound_of_weak(&grades, lengths.documents() / DOCUMENTS_PER_STRONG);
+            let mut are_strong = grades.iter().map(|&grade| u64::from(grade > others));
+            let strong = |&mask| set_bits(mask).zip(&mut are_strong).fold(0, |mask, (place, bit)| mask | bit << place);
+            write_masks(windows_of_masks().zip(masks.iter().map(strong)), windows, output);
+            output.push(others);
+        }
     }
     documents
+}
+
+fn write_masks(masks: impl Iterator<Item = (usize, u64)>, windows: usize, output: &mut Vec<u8>) {
+    let start = output.len();
+    output.resize(start + MASK_BYTES * windows, 0);
+    let stored = output[start..].as_chunks_mut().0;
+    masks.for_each(|(window, mask)| stored[window] = mask.to_le_bytes());
+}
+
+/// The lowest bound that no more than `strong_max` of these are above.
+fn bound_of_weak(bounds: &[u8], strong_max: u32) -> u8 {
+    let (mut counts, mut reached) = ([0u32; 256], 0);
+    bounds.iter().for_each(|&bound| counts[usize::from(bound)] += 1);
+    let is_too_many = |bound: &u8| {
+        reached += counts[usize::from(*bound)];
+        reached > strong_max
+    };
+    (1..=u8::MAX).rev().find(is_too_many).unwrap_or(1)
 }
 
 pub(super) fn bound_of(saturation: f64) -> u8 {

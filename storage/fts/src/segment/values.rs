@@ -12,6 +12,9 @@ use concord_codec::cells::{Cell, HIDDEN_COL_ID};
 use concord_codec::ordered::Ordered;
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use tantivy::columnar::column_values::{
+    CodecType, ColumnValues, load_u64_based_column_values, serialize_u64_based_column_values,
+};
 use tantivy::columnar::{
     BytesColumn, Column, ColumnarReader, ColumnarWriter, DynamicColumn, MonotonicallyMappableToU64, RowAddr,
     ShuffleMergeOrder, TermOrdHit, merge_columnar,
@@ -93,8 +96,9 @@ impl Values {
             Some(_) => return Err(FileError::Damaged("a column of values has an unknown type")),
         };
         let long_code = texts.as_ref().map(|texts| texts.dictionary().term_ord(LONG_TEXT)).transpose()?.flatten();
-        let (order, valued) = (self.orders.get(&col_id).cloned(), codes.values.num_vals() as usize);
-        if order.as_ref().is_some_and(|order| order.len() != 4 * valued) {
+        let order = self.orders.get(&col_id).cloned().map(load_u64_based_column_values::<u64>).transpose()?;
+        let valued = codes.values.num_vals() as usize;
+        if order.as_ref().is_some_and(|order| order.num_vals() as usize != valued) {
             return Err(FileError::Damaged("a column's order does not fit its values"));
         }
         let column = Arc::new(ValueColumn { codes, texts, long_code, order, valued });
@@ -115,7 +119,10 @@ impl Values {
             return Ok(None);
         }
         coded.sort_unstable();
-        Ok(Some(coded.into_iter().flat_map(|(_, doc)| doc.to_le_bytes()).collect()))
+        let (order, mut encoded): (Vec<u64>, _) = (coded.into_iter().map(|(_, doc)| doc.into()).collect(), Vec::new());
+        let codecs = [CodecType::Bitpacked, CodecType::BlockwiseLinear];
+        serialize_u64_based_column_values(&&order[..], &codecs, &mut encoded)?;
+        Ok(Some(encoded))
     }
 
     /// Calls `visit(document, column id, ordered form)` for each value, long text being one and the same.
@@ -142,7 +149,7 @@ pub(crate) struct ValueColumn {
     texts: Option<BytesColumn>,
     /// The code that stands for any long text, and says nothing of its order.
     pub long_code: Option<u64>,
-    order: Option<OwnedBytes>,
+    order: Option<Arc<dyn ColumnValues<u64>>>,
     /// How many documents have a value, and so a *place* in the order.
     pub valued: usize,
 }
@@ -156,7 +163,7 @@ impl ValueColumn {
 
     #[inline]
     pub fn doc_at(&self, place: usize) -> u32 {
-        self.order.as_ref().map_or(place as u32, |order| u32::from_le_bytes(order.as_chunks().0[place]))
+        self.order.as_ref().map_or(place as u32, |order| order.get_val(place as u32) as u32)
     }
 
     /// Whether each document's place is its id.

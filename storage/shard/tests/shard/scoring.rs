@@ -2,6 +2,7 @@
 
 use concord_proto::v1::{FtsQueryInfo, FullTextIndexDef, Match, MatchMode};
 use concord_shard::Settings;
+use rand::prelude::*;
 
 use crate::asking::asking;
 use crate::rig::*;
@@ -276,8 +277,39 @@ fn common_words_are_found_by_their_masks_and_pairs_as_by_their_postings() {
 }
 
 #[test]
+fn strong_documents_and_the_bounds_of_phrases_lose_no_hit() {
+    let (mut rig, mut random) = (Rig::with(vec![modern(1, &[TITLE, BODY])]), StdRng::seed_from_u64(11));
+    // From a word in most rows down to one in a few.
+    let word = |random: &mut StdRng| format!("w{}", (random.random::<f64>().powi(4) * 9.0).exp() as u32 % 3000);
+    let mut text = |words_max: usize| {
+        (0..random.random_range(0..=words_max)).map(|_| word(&mut random)).collect::<Vec<_>>().join(" ")
+    };
+    // The second file has longer rows, so the first's bounds must be widened.
+    for (ids, words_max) in [(0..4000, 12), (3900..4400, 60)] {
+        let texts: Vec<_> = ids.map(|id| (id, text(2), text(words_max))).collect();
+        rig.write(&texts.iter().map(|(id, title, body)| row(*id, title, body)).collect::<Vec<_>>());
+        rig.flush();
+        let rare = texts.iter().filter_map(|(.., body)| body.splitn(3, ' ').nth(2).filter(|end| end.len() > 8));
+        let common = ["w1 w2", "w2 w1 w3", "w3 w4", "w1 w1", "w5 w2 w2", "w4 w1 w3 w2"];
+        let mut found = 0;
+        for words in common.into_iter().chain(rare.filter(|end| end.len() < 12).take(20)) {
+            for words in [Match::any(words), Match::all(words), Match::phrase(words)] {
+                let asked = |top_k| asking(FtsQueryInfo { top_k: Some(top_k), ..both("") }, words.clone());
+                found += [1, 10, 60, 300].into_iter().map(|top_k| rig.found(&asked(top_k)).len()).sum::<usize>();
+            }
+        }
+        assert!(found > 1500, "{found}");
+    }
+}
+
+#[test]
 fn merging_the_delta_beside_writes_and_flushes_changes_no_answer() {
-    let mut rig = Rig::new(1, 2, &Settings { unindexed_rows_max: 0, ..Settings::default() });
+    for unindexed_rows_max in [0, 16] {
+        merge_beside_writes(Rig::new(1, 2, &Settings { unindexed_rows_max, ..Settings::default() }));
+    }
+}
+
+fn merge_beside_writes(mut rig: Rig) {
     rig.define(vec![modern(1, &[TITLE, BODY])]);
     let (shard, (writing, ended)) = (rig.nodes[0].shard(FIRST_SHARD), std::sync::mpsc::channel::<()>());
     let merger = std::thread::spawn(move || {
