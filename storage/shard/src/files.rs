@@ -27,6 +27,8 @@ const EXTENSION: &str = "fts";
 const PIN_TIME_MAX: Duration = Duration::from_secs(30);
 /// A restart forgets pins, so files found then get this long for their proposals to be applied.
 const PIN_TIME_AFTER_RESTART: Duration = Duration::from_secs(5);
+/// Linux can cache a file that is written in such pieces in huge pages, which makes searches of it faster.
+const PIECE_BYTES: usize = 2 << 20;
 const DECIDED_REMEMBERED: usize = 1024;
 
 #[derive(Default)]
@@ -191,7 +193,7 @@ impl FileStore {
 
     /// Starts a file. Dropping it before [`IncomingFile::commit`] leaves nothing behind.
     pub fn create(self: &Arc<Self>) -> io::Result<IncomingFile> {
-        Ok(IncomingFile { store: self.clone(), temporary: NamedTempFile::new_in(&self.folder)? })
+        Ok(IncomingFile { store: self.clone(), temporary: NamedTempFile::new_in(&self.folder)?, unwritten: Vec::new() })
     }
 
     /// Keeps these files, whether they are here yet or not, until the result is dropped.
@@ -263,18 +265,22 @@ fn is_loss(error: &FileError) -> bool {
 pub struct IncomingFile {
     store: Arc<FileStore>,
     temporary: NamedTempFile,
+    /// Less than a piece.
+    unwritten: Vec<u8>,
 }
 
 impl IncomingFile {
     /// For a file from outside the cluster. [`Self::commit`] takes a newer format to mean that this
     /// node is too old, and so stops it.
-    pub fn check(&self, info: &FileInfo) -> Result<(), Fault> {
+    pub fn check(&mut self, info: &FileInfo) -> Result<(), Fault> {
+        self.flush()?;
         Ok(IndexFile::open(self.temporary.path(), info).map(drop)?)
     }
 
     /// Verifies and syncs the file, and adds it to the store. It is safe there while the hold lasts.
-    pub fn commit(self, info: &FileInfo) -> Result<FileHold, Fault> {
-        let Self { store, temporary } = self;
+    pub fn commit(mut self, info: &FileInfo) -> Result<FileHold, Fault> {
+        self.flush()?;
+        let Self { store, temporary, .. } = self;
         temporary.as_file().sync_all()?;
         let (hold, path) = (store.hold([info.id]), store.path(info.id));
         temporary.persist(&path).map_err(io::Error::from)?;
@@ -291,11 +297,18 @@ impl IncomingFile {
 
 impl Write for IncomingFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.temporary.write(bytes)
+        let taken = &bytes[..bytes.len().min(PIECE_BYTES - self.unwritten.len())];
+        self.unwritten.extend_from_slice(taken);
+        if self.unwritten.len() == PIECE_BYTES {
+            self.flush()?;
+        }
+        Ok(taken.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.temporary.flush()
+        let written = self.temporary.write_all(&self.unwritten);
+        self.unwritten.clear();
+        written
     }
 }
 

@@ -5,7 +5,6 @@ mod fragments;
 mod plan;
 mod restore;
 
-use std::io::BufWriter;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -23,7 +22,6 @@ use crate::{Fault, FileHold, IncomingFile, ReadError, Shard, ShardView, TrackedI
 
 const FLUSHED_LEVEL: u32 = 0;
 const DEDICATED_LEVEL: u32 = 1;
-const WRITE_BUFFER_BYTES: usize = 256 << 10;
 /// Keeps a segment's key list and a merge's tables small, however short the rows.
 const FILE_DOCUMENTS_MAX: u64 = 4 << 20;
 
@@ -48,17 +46,13 @@ pub struct Prepared {
     holds: Vec<FileHold>,
 }
 
-type Writer = FileWriter<BufWriter<IncomingFile>>;
-
-fn new_output(view: &ShardView) -> Result<BufWriter<IncomingFile>, Fault> {
-    Ok(BufWriter::with_capacity(WRITE_BUFFER_BYTES, view.engine().files.create()?))
-}
+type Writer = FileWriter<IncomingFile>;
 
 impl Prepared {
     /// Ends a file, and adds it to the node's store.
     fn keep(&mut self, writer: Writer) -> Result<FileInfo, Fault> {
         let (output, file) = writer.finish(rand::random())?;
-        self.holds.push(output.into_inner().map_err(std::io::Error::from)?.commit(&file)?);
+        self.holds.push(output.commit(&file)?);
         self.files.push(file);
         Ok(file)
     }
@@ -89,7 +83,7 @@ impl Prepared {
         level: u32,
         fill: impl FnOnce(&mut Writer) -> Result<Vec<Option<SegmentInfo>>, FileError>,
     ) -> Result<Vec<Option<FileReference>>, Fault> {
-        let mut writer = FileWriter::new(new_output(view)?);
+        let mut writer = FileWriter::new(view.engine().files.create()?);
         let segments = fill(&mut writer)?;
         let file = if segments.iter().any(Option::is_some) { Some(self.keep(writer)?) } else { None };
         let reference = |SegmentInfo { range, documents, deleted_keys, bytes }| FileReference {

@@ -8,7 +8,7 @@ use concord_fts::FileError;
 use concord_proto::internal::{AttachFiles, AttachRequest, FileInfo, FileReference, IndexFiles};
 use concord_proto::v1::{BackupIndex, BackupReference, FtsTrackedIndexMeta};
 
-use super::{DEDICATED_LEVEL, Prepared, new_output};
+use super::{DEDICATED_LEVEL, Prepared};
 use crate::levels::narrow;
 use crate::{ReadError, ShardView, TrackedIndex};
 
@@ -98,7 +98,7 @@ impl Copier<'_> {
             return Ok(copy);
         }
         let info = self.request.files.get(place as usize).ok_or(FileError::Damaged("it was not sent"))?;
-        let (original, output) = (self.view.engine().files.get(info)?, new_output(self.view)?);
+        let (original, output) = (self.view.engine().files.get(info)?, self.view.engine().files.create()?);
         let copy = self.prepared.keep(original.copy_to_table(&KeyHead::of(source_table), &self.head, output)?)?;
         self.copies.insert(place, copy);
         Ok(copy)
