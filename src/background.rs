@@ -5,16 +5,26 @@ use std::time::Duration;
 
 use tokio::task::{JoinHandle, spawn_blocking};
 
-/// Added to the thread's nice value. It still gets a tenth of what a request's thread does, so it never starves.
+/// Added to a thread's nice value. Beside a busy thread it then gets a tenth of the core, so it never starves.
 const NICENESS: i32 = 10;
+/// With this it gets a seventieth.
 const NICENESS_MAX: i32 = 19;
 /// From Linux 6.12, a thread that wakes need not wait for one whose time slice is longer than its own.
 const TIME_SLICE: Duration = Duration::from_millis(5);
 
 /// Like [`spawn_blocking`], at a lower priority.
 pub(crate) fn spawn_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    spawn_lowered(NICENESS, work)
+}
+
+/// The same at the lowest priority, for work that only saves disk.
+pub(crate) fn spawn_lowest<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    spawn_lowered(NICENESS_MAX, work)
+}
+
+fn spawn_lowered<T: Send + 'static>(niceness: i32, work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
     let lowered = move || {
-        lower_own_priority();
+        lower_own_priority(niceness);
         work()
     };
     // A priority cannot be raised again, so the pool's threads keep theirs.
@@ -27,12 +37,12 @@ fn own_niceness() -> i32 {
 
 /// Where the system refuses, the work only runs at the usual priority.
 #[allow(unsafe_code)]
-fn lower_own_priority() {
+fn lower_own_priority(niceness: i32) {
     let attributes = libc::sched_attr {
         size: size_of::<libc::sched_attr>() as u32,
         sched_policy: libc::SCHED_BATCH as u32,
         sched_flags: 0,
-        sched_nice: (own_niceness() + NICENESS).min(NICENESS_MAX),
+        sched_nice: (own_niceness() + niceness).min(NICENESS_MAX),
         sched_priority: 0,
         sched_runtime: TIME_SLICE.as_nanos() as u64,
         sched_deadline: 0,

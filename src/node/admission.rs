@@ -13,7 +13,7 @@ use futures::future::join_all;
 
 use super::Core;
 use super::folder::{Folder, Membership};
-use crate::background::spawn_background;
+use crate::background::spawn_lowest;
 use crate::catalog::{CatalogMachine, FIRST_NODE, Route, founding_state};
 use crate::client::dial;
 use crate::deadline::{Deadline, PATIENCE};
@@ -165,7 +165,7 @@ impl Core {
     /// Opens the databases, and only then records the membership: a crash before that leaves an empty node.
     async fn become_member(&self, folder: &mut Folder, membership: Membership, founding: bool) -> Result<()> {
         let (path, settings, lock) = (folder.path.clone(), self.config.storage.clone(), folder.lock.clone());
-        spawn_background(concord_shard::start_last_level_threads).await??;
+        spawn_lowest(concord_shard::start_last_level_threads).await??;
         let store = Arc::new(tokio::task::spawn_blocking(move || Store::open(&path, settings, lock)).await??);
         let catalog = CatalogMachine::open(store.clone())?;
         if founding {
