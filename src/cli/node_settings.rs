@@ -91,7 +91,7 @@ impl Settings {
         if let Some(bytes) = self.flush_size {
             let storage = &mut config.storage;
             storage.flush_bytes = usize::try_from(bytes).unwrap_or(usize::MAX);
-            storage.delta_bytes_max = storage.delta_bytes_max.max(storage.flush_bytes.saturating_mul(3));
+            storage.delta_bytes_max = storage.delta_bytes_max.max(storage.flush_bytes.saturating_mul(2));
         }
         config
     }
@@ -141,7 +141,7 @@ mod tests {
             Settings::parse_from(["node", "--flush-size", "32MiB", "--memory", "256MiB"]).node_config().storage;
         assert_eq!(
             (storage.flush_bytes, storage.delta_bytes_max, storage.row_cache_bytes),
-            (32 << 20, 96 << 20, 32 << 20)
+            (32 << 20, 64 << 20, 32 << 20)
         );
     }
 

@@ -31,7 +31,7 @@ impl MemoryShares {
         let spare = usize::try_from(memory_bytes.saturating_sub(BUFFERED_BYTES_MAX)).unwrap_or(usize::MAX);
         let storage = StorageSettings {
             flush_bytes: buffered / 32,
-            delta_bytes_max: buffered / 32 * 3,
+            delta_bytes_max: buffered / 16,
             file_bytes_max: memory_bytes.min(MEMORY_BYTES_DEFAULT) / 2,
             row_cache_bytes: (buffered / 8).saturating_add(spare),
             row_buffer_bytes: buffered / 32,
@@ -70,9 +70,9 @@ mod tests {
 
     #[test]
     fn the_shares_are_those_of_the_manual() {
-        assert_eq!(shares(MEMORY_BYTES_MIN, 64), ([8, 24, 128, 32, 8, 4, 64], [4, 1]));
-        assert_eq!(shares(MEMORY_BYTES_DEFAULT, 2), ([32, 96, 512, 128, 32, 16, 256], [2, 1]));
-        assert_eq!(shares(4 << 30, 64), ([64, 192, 512, 2304, 64, 32, 512], [4, 4]));
+        assert_eq!(shares(MEMORY_BYTES_MIN, 64), ([8, 16, 128, 32, 8, 4, 64], [4, 1]));
+        assert_eq!(shares(MEMORY_BYTES_DEFAULT, 2), ([32, 64, 512, 128, 32, 16, 256], [2, 1]));
+        assert_eq!(shares(4 << 30, 64), ([64, 128, 512, 2304, 64, 32, 512], [4, 4]));
         assert_eq!(shares(u64::MAX, 0).1, [2, 1]);
     }
 

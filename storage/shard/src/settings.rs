@@ -24,7 +24,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             flush_bytes: 32 << 20,
-            delta_bytes_max: 96 << 20,
+            delta_bytes_max: 64 << 20,
             unindexed_rows_max: 2048,
             file_bytes_max: 512 << 20,
             row_cache_bytes: 128 << 20,
@@ -64,9 +64,9 @@ mod tests {
             let settings = Settings::default().given_deltas(deltas.iter().map(|size| size << 20));
             (settings.flush_bytes >> 20, settings.delta_bytes_max >> 20)
         };
-        assert_eq!(mebibytes(&[]), (32, 96));
-        assert_eq!(mebibytes(&[100, 1, 1, 1]), (32, 96));
-        assert_eq!(mebibytes(&[10; 20]), (10, 96));
+        assert_eq!(mebibytes(&[]), (32, 64));
+        assert_eq!(mebibytes(&[70, 1, 1, 1]), (32, 64));
+        assert_eq!(mebibytes(&[10; 15]), (10, 64));
         assert_eq!(mebibytes(&[[10; 30], [0; 30]].concat()), (10, 10));
     }
 }
