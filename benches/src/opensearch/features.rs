@@ -10,7 +10,6 @@ use super::index::{Bulks, FORMS, Index, search_body, text_only};
 use super::nodes::Nodes;
 use crate::Bench;
 use crate::features::{Reading, Trial};
-use crate::processes::await_rest;
 use crate::queries::{HITS, Kind};
 use crate::relevance::{Judged, Ranking, TITLE_WEIGHTS};
 use crate::report::{mean, median};
@@ -87,8 +86,6 @@ async fn measure_changes(index: &Index<'_>, bench: &Bench<'_>) -> Result<()> {
     }
     record(bench, NAME, UPDATE, mean(updates.into_iter()));
     index.call(0, "POST", "_refresh", "").await?;
-    // A copy that lacked the new segments would find the old versions, whose deletion is a conflict.
-    await_rest(&index.nodes.processes()).await?;
     for (node, article) in articles.iter().enumerate() {
         let query = json!({ "query": { "term": { "title.value": article.title } } }).to_string();
         let (reply, time) = index.timed(node, "_delete_by_query", query).await?;
@@ -100,10 +97,10 @@ async fn measure_changes(index: &Index<'_>, bench: &Bench<'_>) -> Result<()> {
     Ok(())
 }
 
-pub async fn measure(nodes: &Nodes, bench: &Bench<'_>, replication: &str) -> Result<()> {
+pub async fn measure(nodes: &Nodes, bench: &Bench<'_>) -> Result<()> {
     let title = json!({ "type": "text", "fields": { "value": { "type": "keyword" } } });
     let properties = json!({ "id": { "type": "long" }, "title": title, "body": { "type": "text" } });
-    let index = Index::create(nodes, "features", replication, 1, properties).await?;
+    let index = Index::create(nodes, "features", "document", 1, properties).await?;
     index.load(&Bulks::read(bench.workload.file.path(), usize::MAX)?).await?;
     index.merge().await?;
 

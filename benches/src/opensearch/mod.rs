@@ -172,7 +172,7 @@ pub async fn measure(first: &Bench<'_>, all: &[Bench<'_>]) {
     for bench in all.iter().filter(|bench| PARTS.iter().any(|&part| part != Part::Features && bench.has(part))) {
         bench.report.attempt(NAME, measure_set(&nodes, bench, &mut progress)).await;
     }
-    first.run(Part::Features, "OpenSearch, features", features::measure(&nodes, first, progress.replication())).await;
+    first.run(Part::Features, "OpenSearch, features", features::measure(&nodes, first)).await;
     first.run(Part::Features, "OpenSearch, ranking", features::measure_ranking(&nodes, first)).await;
     first.run(Part::Restart, "OpenSearch, restart", restart(&mut nodes, first, progress.kept)).await;
 }
