@@ -82,10 +82,11 @@ impl Member {
     /// One attempt to have a command committed. A refusal is an error.
     pub async fn propose(&self, proposal: Proposal, deadline: Deadline) -> Result<Outcome> {
         let (proposal, deadline) = (&proposal, deadline.within(PATIENCE));
+        let known = self.host.group(proposal.group).and_then(|group| group.leader());
         let call = |node| async move {
             match node == self.id() {
                 true => self.propose_here(proposal.clone(), deadline).await,
-                false => deadline.limit_change(self.forward(node, proposal.clone())).await,
+                false => deadline.limit_change(self.forward(node, proposal.clone(), known)).await,
             }
         };
         Ok(Outcome::decode(self.at_leader(proposal.group, call).await?)?.accepted()?)
@@ -160,12 +161,16 @@ impl Member {
         deadline.limit(flushed).await.map_err(full)
     }
 
-    async fn forward(&self, node: u64, proposal: Proposal) -> Result<Answer<Bytes>> {
-        let local = self.host.group(proposal.group).filter(|group| group.leader() == Some(node));
+    /// Gives up on `node` once the local replica has learned of another leader. The one that was `known`
+    /// before `node` was chosen does not count.
+    async fn forward(&self, node: u64, proposal: Proposal, known: Option<u64>) -> Result<Answer<Bytes>> {
+        let local = self.host.group(proposal.group);
         let mut leader = self.peer(node, Lane::Log)?;
         let replaced = async {
             let Some(group) = local else { return std::future::pending().await };
-            group.leader_replaced(node).await;
+            for leader in known.into_iter().chain([node]) {
+                group.leader_replaced(leader).await;
+            }
             tokio::time::sleep(REPLACED_LEADER_WAIT).await;
             if group.was_handed_over_by(node) {
                 tokio::time::sleep(HANDED_OVER_WAIT).await;
