@@ -1,10 +1,9 @@
-//! Rows are first stored as they are, so that no write waits for their compression. Compactions
-//! compress them, with a dictionary for each file, which wins back what small blocks lose.
+//! Rows are first stored as they are, so that no write waits for their compression. Compactions into
+//! the last level compress them, with a dictionary for each file, which wins back what small blocks lose.
 //! Here are those settings, and the compactions that RocksDB would not start by itself.
 
 use std::collections::HashSet;
 use std::sync::Once;
-use std::sync::atomic::Ordering;
 
 use rocksdb::{BottommostLevelCompaction, CompactOptions, DBCompressionType, Env, LiveFile, Options};
 
@@ -12,15 +11,27 @@ use crate::store::{Engine, Family, MOVED_IN_RECORDS};
 use crate::{Fault, Store};
 
 const LAST_LEVEL: i32 = 6;
+/// A flush and three compactions, so that a slow one into the last level holds up none of the new files.
+pub(crate) const BACKGROUND_JOBS: i32 = 4;
 /// At rest, new files may stay uncompressed up to one part in this many of all.
 const NEW_ROWS_SHARE: usize = 32;
 
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Compacting {
+    /// RocksDB compacts new files four at a time. A node at rest does not wait for the fourth, if
+    /// they are much of what it has.
+    at_once: bool,
+    /// Only the last level is compressed. This must wait until that has a file, or RocksDB takes
+    /// level 0 for the last, and moves its files down as they are.
+    spares_middle_levels: bool,
+}
+
 /// Starts the threads that compact into the last level, for every RocksDB of the process. They have
-/// the calling thread's priority. There are two, so that a node's log never waits for its rows.
+/// the calling thread's priority. There is one to spare, so that a node's log never waits for its rows.
 pub fn start_last_level_threads() -> Result<(), Fault> {
     static STARTED: Once = Once::new();
     let mut threads = Env::new()?;
-    STARTED.call_once(|| threads.set_bottom_priority_background_threads(2));
+    STARTED.call_once(|| threads.set_bottom_priority_background_threads(BACKGROUND_JOBS));
     Ok(())
 }
 
@@ -77,16 +88,25 @@ impl Store {
         Ok(true)
     }
 
-    /// RocksDB compacts new files four at a time. A node at rest does not wait for the fourth, if
-    /// they are much of what it has.
+    /// Fits the compactions of rows to what the store has now.
     pub fn compress_new_files(&self, is_resting: bool) -> Result<(), Fault> {
+        let (db, rows) = (&self.engine.db, self.engine.family(Family::Rows));
         let files = if is_resting { self.engine.files_of(Family::Rows)? } else { Vec::new() };
         let new_bytes: usize = files.iter().filter(|file| file.level == 0).map(|file| file.size).sum();
-        let at_once = new_bytes * NEW_ROWS_SHARE > files.iter().map(|file| file.size).sum();
-        if self.compresses_at_once.load(Ordering::Relaxed) != at_once {
-            let trigger = ("level0_file_num_compaction_trigger", if at_once { "1" } else { "4" });
-            self.engine.db.set_options_cf(self.engine.family(Family::Rows), &[trigger])?;
-            self.compresses_at_once.store(at_once, Ordering::Relaxed);
+        let in_last_level = db.property_value_cf(rows, format!("rocksdb.num-files-at-level{LAST_LEVEL}").as_str())?;
+        let wanted = Compacting {
+            at_once: new_bytes * NEW_ROWS_SHARE > files.iter().map(|file| file.size).sum(),
+            spares_middle_levels: in_last_level.is_some_and(|files| files != "0"),
+        };
+        let mut current = self.compacting.lock();
+        if *current != wanted {
+            let (by_level, last) = match wanted.spares_middle_levels {
+                true => ("kNoCompression", "kZSTD"),
+                false => ("kNoCompression:kZSTD", "kDisableCompressionOption"),
+            };
+            let trigger = ("level0_file_num_compaction_trigger", if wanted.at_once { "1" } else { "4" });
+            db.set_options_cf(rows, &[trigger, ("compression_per_level", by_level), ("bottommost_compression", last)])?;
+            *current = wanted;
         }
         Ok(())
     }

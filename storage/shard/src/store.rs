@@ -6,7 +6,6 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use concord_codec::KeyRange;
@@ -18,6 +17,7 @@ use prost::Message;
 use rocksdb::{Cache, ColumnFamily, ColumnFamilyDescriptor, DB, IngestExternalFileOptions, IteratorMode, WriteBatch};
 use tempfile::TempDir;
 
+use crate::compression::Compacting;
 use crate::delta::mark_range;
 use crate::shard::Writing;
 use crate::{Fault, FileStore, RowFiles, Settings, Shard, tuning};
@@ -197,7 +197,7 @@ pub struct Store {
     pub(crate) shards: RwLock<BTreeMap<u64, Arc<Shard>>>,
     /// The key ranges of the snapshots that are being received.
     pub(crate) claims: Mutex<BTreeMap<u64, KeyRange>>,
-    pub(crate) compresses_at_once: AtomicBool,
+    pub(crate) compacting: Mutex<Compacting>,
 }
 
 impl Store {
@@ -216,7 +216,7 @@ impl Store {
         for abandoned in fs::read_dir(&engine.staging)? {
             fs::remove_dir_all(abandoned?.path())?;
         }
-        Ok(Self { engine, shards: RwLock::new(shards), claims: Mutex::default(), compresses_at_once: false.into() })
+        Ok(Self { engine, shards: RwLock::new(shards), claims: Mutex::default(), compacting: Mutex::default() })
     }
 
     pub fn settings(&self) -> &Settings {

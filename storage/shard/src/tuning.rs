@@ -20,6 +20,7 @@ pub(crate) fn database_options(settings: &Settings) -> Result<Options, Fault> {
     options.create_missing_column_families(true);
     // This also bounds what the write buffers of all families hold together.
     options.set_max_total_wal_size((settings.row_buffer_bytes as u64).saturating_mul(4));
+    options.set_max_background_jobs(compression::BACKGROUND_JOBS);
     options.set_log_level(LogLevel::Warn);
     options.set_keep_log_file_num(3);
     // Recovery must stop where a power cut has taken the end of one log file, though a later one survived.

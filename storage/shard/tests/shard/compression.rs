@@ -25,9 +25,14 @@ fn assert_whole(rig: &Rig) {
     }
 }
 
+fn write(rig: &mut Rig, first_id: i64) {
+    let bodies: Vec<_> = (0..ROWS).map(body).collect();
+    rig.write(&(first_id..).zip(&bodies).map(|(id, body)| crate::scoring::row(id, "", body)).collect::<Vec<_>>());
+}
+
 fn written() -> Rig {
-    let (mut rig, bodies) = (Rig::with(vec![]), (0..ROWS).map(body).collect::<Vec<_>>());
-    rig.write(&(0..).zip(&bodies).map(|(id, body)| crate::scoring::row(id, "", body)).collect::<Vec<_>>());
+    let mut rig = Rig::with(vec![]);
+    write(&mut rig, 0);
     rig
 }
 
@@ -45,9 +50,13 @@ fn assert_compressed(rig: &Rig) {
 
 #[test]
 fn written_rows_are_compressed() {
-    let rig = written();
-    rig.nodes[0].store.flush();
-    assert_compressed(&rig);
+    let mut rig = Rig::with(vec![]);
+    // Into an empty last level, and into one that has a file.
+    for first_id in [0, ROWS] {
+        write(&mut rig, first_id);
+        rig.nodes[0].store.flush();
+        assert_compressed(&rig);
+    }
 }
 
 #[test]
