@@ -77,6 +77,11 @@ impl Membership {
     pub fn index(&self) -> u64 {
         self.log_id.map_or(0, |id| id.index)
     }
+
+    /// Ascending.
+    pub fn voter_nodes(&self) -> Vec<u64> {
+        nodes_of(&self.members, true)
+    }
 }
 
 /// One step from a membership to the next. The ids are nodes'.
@@ -154,17 +159,12 @@ impl Group {
         let leading = self.leading_term().is_some();
         let metrics = self.metrics.borrow_watched();
         let members = self.members(&metrics);
-        let nodes = |voter: bool| {
-            let nodes: BTreeSet<u64> =
-                members.iter().filter(|member| member.voter == voter).map(|member| member.node).collect();
-            nodes.into_iter().collect()
-        };
         ReplicaStatus {
             group: self.id(),
             leading: leading && answered(&members),
             term: metrics.current_term,
-            voters: nodes(true),
-            learners: nodes(false),
+            voters: nodes_of(&members, true),
+            learners: nodes_of(&members, false),
             stable: is_committed(&metrics) && metrics.membership_config.get_joint_config().len() == 1,
             applied_index: metrics.last_applied.map_or(0, |id| id.index),
             purged_index: metrics.purged.map_or(0, |id| id.index),
@@ -257,6 +257,12 @@ impl Group {
         self.raft.change_membership_if(change, keep_as_learner, [unchanged]).await?;
         Ok(())
     }
+}
+
+fn nodes_of(members: &[Member], voter: bool) -> Vec<u64> {
+    let nodes: BTreeSet<u64> =
+        members.iter().filter(|member| member.voter == voter).map(|member| member.node).collect();
+    nodes.into_iter().collect()
 }
 
 fn is_committed(metrics: &RaftMetrics<Types>) -> bool {

@@ -274,6 +274,15 @@ mod tests {
     }
 
     #[test]
+    fn a_placement_takes_back_a_voter_that_was_reported_late() {
+        let mut cluster = picture(&["", "", ""], 1);
+        settle(&mut cluster);
+        cluster.nodes.insert(1, NodePicture::default());
+        cluster.shards[0].placement = vec![2, 3];
+        assert_eq!(cluster.plan(), [Step::Place { group: 2, from: vec![2, 3], to: vec![1, 2, 3] }]);
+    }
+
+    #[test]
     fn the_off_switch_leaves_only_the_replication_factor() {
         let mut cluster = Picture { automatic: false, ..picture(&["", "", ""], 6) };
         cluster.shards.iter_mut().for_each(|shard| shard.ripe = true);

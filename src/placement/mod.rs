@@ -5,4 +5,4 @@ mod balance;
 mod moves;
 mod steward;
 
-pub(crate) use self::moves::{Move, next_move};
+pub(crate) use self::moves::{Goal, Move, next_move};

@@ -3,6 +3,8 @@
 
 use concord_raft::{Member, Membership, MembershipChange};
 
+use crate::catalog::Catalog;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Move {
     Change(MembershipChange),
@@ -10,15 +12,29 @@ pub(crate) enum Move {
     HandOver(u64),
 }
 
-/// The next step toward having `voters` as voters and the other `learners` as learners.
-pub(crate) fn next_move(membership: &Membership, leader: u64, voters: &[u64], learners: &[u64]) -> Option<Move> {
+/// The members that a group is to have.
+#[derive(Clone, Copy)]
+pub(crate) struct Goal<'c> {
+    voters: &'c [u64],
+    /// Those that are not among `voters` only follow the log.
+    learners: &'c [u64],
+    factor: usize,
+}
+
+impl<'c> Goal<'c> {
+    pub fn new(catalog: &Catalog, voters: &'c [u64], learners: &'c [u64]) -> Self {
+        Self { voters, learners, factor: catalog.settings().replication_factor() as usize }
+    }
+}
+
+pub(crate) fn next_move(membership: &Membership, leader: u64, goal: Goal) -> Option<Move> {
     if membership.joint {
         return Some(Move::Change(MembershipChange::FinishJoint));
     }
-    step(&membership.members, leader, voters, learners)
+    step(&membership.members, leader, goal)
 }
 
-fn step(members: &[Member], leader: u64, voters: &[u64], learners: &[u64]) -> Option<Move> {
+fn step(members: &[Member], leader: u64, Goal { voters, learners, factor }: Goal) -> Option<Move> {
     let find = |test: &dyn Fn(&Member) -> bool| members.iter().find(|member| test(member)).map(|member| member.node);
     let should_vote = |member: &Member| voters.contains(&member.node);
     let change = |change| Some(Move::Change(change));
@@ -34,6 +50,10 @@ fn step(members: &[Member], leader: u64, voters: &[u64], learners: &[u64]) -> Op
     }
     let staying = || members.iter().filter(|member| should_vote(member));
     if !staying().all(|member| member.voter) || 2 * staying().filter(|member| member.up).count() <= voters.len() {
+        return None;
+    }
+    // Such a placement was made without knowing of the voter that it leaves out, and will take it back.
+    if voters.len() < factor {
         return None;
     }
     let leaving = members.iter().filter(|member| member.voter && !should_vote(member));
@@ -54,6 +74,18 @@ mod tests {
 
     fn member(node: u64, voter: bool, up: bool) -> Member {
         Member { replica: node, node, voter, up, caught_up: up }
+    }
+
+    fn step(members: &[Member], leader: u64, voters: &[u64], learners: &[u64]) -> Option<Move> {
+        super::step(members, leader, Goal { voters, learners, factor: voters.len() })
+    }
+
+    #[test]
+    fn no_voter_is_removed_if_the_rest_are_fewer_than_the_replication_factor() {
+        let members = [member(1, true, false), member(2, true, true), member(3, true, true)];
+        for learners in [&[][..], &[1, 2, 3]] {
+            assert_eq!(super::step(&members, 3, Goal { voters: &[2, 3], learners, factor: 3 }), None);
+        }
     }
 
     #[test]

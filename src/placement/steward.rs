@@ -13,7 +13,7 @@ use futures::future::join_all;
 use tokio::sync::Mutex;
 
 use super::balance::{GroupPicture, NodePicture, Picture, Step};
-use super::next_move;
+use super::{Goal, next_move};
 use crate::Result;
 use crate::catalog::{CATALOG_GROUP, Catalog, Route};
 use crate::deadline::{Deadline, PATIENCE};
@@ -37,7 +37,8 @@ struct Memory {
 }
 
 impl Memory {
-    fn picture(&mut self, catalog: &Catalog, survey: &Survey) -> Picture {
+    /// `membership` is the catalog's. A survey may find the catalog without a leader, and so without voters.
+    fn picture(&mut self, catalog: &Catalog, membership: &Membership, survey: &Survey) -> Picture {
         let (settings, now) = (catalog.settings(), Instant::now());
         let passed = |since: Instant, seconds: u64| since.elapsed() >= Duration::from_secs(seconds);
         let nodes = catalog.nodes().map(|node| {
@@ -81,11 +82,10 @@ impl Memory {
                 ..group(route.id(), &route.placement, route.voter_nodes())
             }
         });
-        let catalog_voters = survey.leader(CATALOG_GROUP).map(|(_, status)| status.voters.clone()).unwrap_or_default();
         Picture {
             nodes,
             shards: shards.collect(),
-            catalog: group(CATALOG_GROUP, &catalog.state.catalog_placement, catalog_voters),
+            catalog: group(CATALOG_GROUP, &catalog.state.catalog_placement, membership.voter_nodes()),
             factor: settings.replication_factor() as usize,
             automatic: settings.automatic(),
             split_bytes: settings.split_bytes(),
@@ -119,13 +119,14 @@ impl Member {
         let (catalog, deadline) = (self.catalog(), Deadline::after(PATIENCE));
         let Some(membership) = group.membership() else { return Ok(true) };
         let everyone: Vec<u64> = catalog.nodes().map(|node| node.id).collect();
-        if let Some(step) = next_move(&membership, self.id(), &catalog.state.catalog_placement, &everyone) {
+        let goal = Goal::new(&catalog, &catalog.state.catalog_placement, &everyone);
+        if let Some(step) = next_move(&membership, self.id(), goal) {
             return self.make_move(group, &membership, step).await.map(|()| true);
         }
         let replacing = self.finish_replacements(&catalog).await?;
         self.retire_drained(&catalog, &membership, deadline).await?;
 
-        let picture = memory.picture(&catalog, &self.survey(&catalog).await);
+        let picture = memory.picture(&catalog, &membership, &self.survey(&catalog).await);
         let mut hand_overs = Vec::new();
         for step in picture.plan() {
             match step {

@@ -20,7 +20,7 @@ use crate::catalog::{CATALOG_GROUP, Catalog};
 use crate::deadline::{Deadline, PATIENCE};
 use crate::member::{Answer, Member, Replica};
 use crate::node::MemoryShares;
-use crate::placement::{Move, next_move};
+use crate::placement::{Goal, Move, next_move};
 use crate::{Error, Result};
 
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -166,7 +166,8 @@ impl Member {
                     && known.membership_index == membership.index()
             });
             let Some(route) = current else { return Some(Chore::Report(membership)) };
-            next_move(&membership, self.id(), &route.placement, &[]).map(|step| Chore::Move(membership, step))
+            next_move(&membership, self.id(), Goal::new(catalog, &route.placement, &[]))
+                .map(|step| Chore::Move(membership, step))
         });
     }
 
