@@ -20,6 +20,7 @@ mod query;
 mod score;
 mod search;
 mod segment;
+mod simd;
 mod top_hits;
 
 pub use analysis::{Parser, Token};

@@ -4,8 +4,10 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use super::overlaps::Overlap;
 use crate::query::DISTINCT_TERMS_MAX;
 use crate::segment::summary::BOUND_STEPS;
+use crate::simd::widest;
 
 /// Covers the rounding of floats, which is some million times smaller.
 const MARGIN: f64 = 1.0 + 1e-9;
@@ -75,6 +77,18 @@ impl<'s> TokenBounds<'s> {
             stored => self.base + self.step * f64::from(stored),
         }
     }
+
+    /// Turns a stored bound into whole steps.
+    #[inline]
+    fn in_steps(&self, steps_per_score: f64) -> impl Fn(u8) -> i16 + use<> {
+        let base = (self.base * steps_per_score) as i16 + 2;
+        // Whole steps and 256ths apart, so that each product fits in 16 bits.
+        let [whole, part] = ((self.step * steps_per_score * 256.0) as u16 + 1).to_be_bytes().map(u16::from);
+        move |stored| match u16::from(stored) {
+            0 => 0,
+            stored => base + (stored * whole + ((stored * part) >> 8)) as i16,
+        }
+    }
 }
 
 /// The bound of the whole query in each window, as small integers that the processor adds and
@@ -100,28 +114,49 @@ impl WindowBounds {
         let mut sums = vec![0i16; windows.len().next_multiple_of(BLOCK_WINDOWS)];
         let mut any_required = false;
         for (token, required) in tokens {
-            let base = (token.base * steps_per_score) as i16 + 2;
-            // Whole steps and 256ths apart, so that each product fits in 16 bits.
-            let [whole, part] = ((token.step * steps_per_score * 256.0) as u16 + 1).to_be_bytes().map(u16::from);
-            let steps = |stored: u8| base + (u16::from(stored) * whole + ((u16::from(stored) * part) >> 8)) as i16;
+            let steps = token.in_steps(steps_per_score);
+            let needs_earlier = required && std::mem::replace(&mut any_required, true);
             let pairs = sums.iter_mut().zip(&token.stored[windows.clone()]);
-            if required {
-                let needs_earlier = std::mem::replace(&mut any_required, true);
-                pairs.for_each(|(sum, &stored)| {
-                    *sum = if (stored == 0) | (needs_earlier & (*sum == 0)) { 0 } else { *sum + steps(stored) }
-                });
-            } else {
-                pairs.for_each(|(sum, &stored)| *sum += if stored == 0 { 0 } else { steps(stored) });
-            }
+            widest(move || {
+                for (sum, &stored) in pairs {
+                    let is_lost = (required & (stored == 0)) | (needs_earlier & (*sum == 0));
+                    *sum = if is_lost { 0 } else { *sum + steps(stored) };
+                }
+            });
         }
         if let Some(possible) = possible {
             sums.iter_mut()
                 .zip(&possible[windows.clone()])
                 .for_each(|(sum, &possible)| *sum *= i16::from(possible != 0));
         }
-        let blocks = sums.as_chunks::<BLOCK_WINDOWS>().0;
-        let peaks = blocks.iter().map(|block| block.iter().fold(0, |peak, &sum| sum.max(peak))).collect();
-        Self { first_window: windows.start, sums, peaks, steps_per_score }
+        Self { first_window: windows.start, peaks: peaks_of(&sums), sums, steps_per_score }
+    }
+
+    /// The windows with sums from `lowest` to `highest`, roughly.
+    pub fn count_between(&self, lowest: i16, highest: i16) -> usize {
+        let sample = self.sums.as_chunks::<BLOCK_WINDOWS>().0.iter().step_by(SAMPLE_STEP).flatten();
+        SAMPLE_STEP * sample.map(|&sum| usize::from((sum >= lowest) & (sum <= highest))).sum::<usize>()
+    }
+
+    /// Drops the windows with sums above `highest`, and lowers the others where their tokens do not meet.
+    pub fn separate(&mut self, overlaps: &[Overlap], highest: i16) {
+        self.sums.iter_mut().for_each(|sum| *sum *= i16::from(*sum <= highest));
+        // The most that one document gets from the tokens so far.
+        let (mut together, mut any_required) = (vec![0i16; self.sums.len()], false);
+        for Overlap { lane, meets } in overlaps {
+            let steps = lane.bounds.in_steps(self.steps_per_score);
+            let must_meet = lane.required && std::mem::replace(&mut any_required, true);
+            let own = lane.bounds.stored[self.first_window..].iter().zip(&meets[self.first_window..]);
+            let windows = self.sums.iter_mut().zip(&mut together).zip(own);
+            widest(move || {
+                for ((sum, together), (&stored, &meets)) in windows {
+                    let spared = if meets { 0 } else { steps(stored).min(*together) };
+                    *together += steps(stored) - spared;
+                    *sum = if must_meet & !meets { 0 } else { (*sum - spared).max(0) };
+                }
+            });
+        }
+        self.peaks = peaks_of(&self.sums);
     }
 
     /// The lowest sum of a window that may hold a hit with this score.
@@ -172,4 +207,16 @@ impl WindowBounds {
         }
         Ok(())
     }
+}
+
+fn peaks_of(sums: &[i16]) -> Vec<i16> {
+    let blocks = sums.as_chunks::<BLOCK_WINDOWS>().0;
+    let mut peaks = vec![0; blocks.len()];
+    let pairs = peaks.iter_mut().zip(blocks);
+    widest(move || {
+        for (peak, block) in pairs {
+            *peak = block.iter().fold(0, |peak, &sum| sum.max(peak));
+        }
+    });
+    peaks
 }

@@ -6,6 +6,7 @@ mod counting;
 mod expansion;
 mod filter;
 mod matches;
+mod overlaps;
 mod pass;
 mod phrase;
 mod ranked;

@@ -2,7 +2,7 @@
 //!
 //! The tokens' best documents give a first floor, and often the whole answer to one word. Then the
 //! windows with the highest bounds are searched, to raise the floor, and last those others whose
-//! bounds still reach it.
+//! bounds still reach it. If those are many, their bounds are first lowered where the tokens do not meet.
 
 use std::borrow::Cow;
 
@@ -13,7 +13,7 @@ use super::matches::possible_windows;
 use super::pass::{Lane, Pass, Strong};
 use super::rebound::Growth;
 use super::token::Token;
-use super::{Postings, Resumption, Scope, phrase};
+use super::{Postings, Resumption, Scope, overlaps, phrase};
 use crate::score::K1;
 use crate::segment::summary::stored_saturation;
 use crate::{ScoredKey, Scorer, SearchError, TopHits};
@@ -24,6 +24,8 @@ const FIRST_PASS_WINDOWS_PER_HIT: usize = 2;
 const WINDOWS_PER_RARE_DOCUMENT: usize = 4;
 /// Strong documents are worth reading for a term that weighs one part in this many of the weightiest.
 const WEIGHTY_SHARE: f64 = 4.0;
+/// With fewer windows, all are visited sooner than it is known where tokens meet.
+const SEPARATED_WINDOWS_MIN: usize = 32;
 /// The best documents of so many terms are tried for a first floor.
 const SEEDING_TERMS_MAX: usize = 4;
 
@@ -108,29 +110,48 @@ impl<'s> Ranking<'s> {
         let scope @ Scope { part, query, .. } = self.scope;
         let expands = terms.iter().any(|scoring| matches!(scoring.postings, Postings::Expansion(_)));
         let possible = self.filter.narrow((expands || !query.is_flat).then(|| possible_windows(scope, &query.tree)));
-        let weighty = terms.partition_point(|scoring| scoring.ceiling * WEIGHTY_SHARE >= terms[0].ceiling);
-        let lanes = terms.into_iter().map(|scoring| self.lane(scoring, growth, possible.as_deref()));
-        let mut lanes = lanes.collect::<Result<Vec<_>, _>>()?;
-        lanes[weighty..].iter_mut().for_each(|lane| lane.strong = None);
+        let weighty_ceiling = terms[0].ceiling / WEIGHTY_SHARE;
+        let lanes = terms.into_iter().map(|scoring| self.lane(scoring, growth, possible.as_deref(), weighty_ceiling));
+        let lanes = lanes.collect::<Result<Vec<_>, _>>()?;
         let of = |required| {
             lanes.iter().filter(move |lane| lane.required == required).map(move |lane| (&lane.bounds, required))
         };
-        let bounds = WindowBounds::new(of(false).chain(of(true)), part.windows(), possible.as_deref());
+        let mut bounds = WindowBounds::new(of(false).chain(of(true)), part.windows(), possible.as_deref());
 
         let cut = if best_first { bounds.reached_by(FIRST_PASS_WINDOWS_PER_HIT * query.limit()) } else { 0 };
-        for (lowest, highest) in [(cut, i16::MAX), (0, cut - 1)] {
-            let lowest = lowest.max(bounds.needed_for(self.top.floor()));
-            if lowest <= highest.min(bounds.peak()) {
-                let mut pass = Pass::new(scope, &lanes)?;
-                bounds.for_each_between(lowest, highest, |window| {
-                    pass.visit(window, self).map(|()| (bounds.needed_for(self.top.floor()), pass.next_window()))
-                })?;
-            }
+        if cut > 0 {
+            self.pass(&lanes, &bounds, cut, i16::MAX)?;
         }
-        Ok(())
+        let (lowest, highest) = (bounds.needed_for(self.top.floor()), if cut > 0 { cut - 1 } else { i16::MAX });
+        if lanes.len() > 1
+            && lowest <= highest
+            && part.windows().len() >= SEPARATED_WINDOWS_MIN
+            && let Some(overlaps) = overlaps::find(scope, &lanes, bounds.count_between(lowest, highest))
+        {
+            bounds.separate(&overlaps, highest);
+        }
+        self.pass(&lanes, &bounds, lowest, highest)
     }
 
-    fn lane(&self, scoring: Scoring<'s>, growth: &Growth, possible: Option<&[u8]>) -> Result<Lane<'s>, SearchError> {
+    /// Visits the windows with sums from `lowest` to `highest` that still reach the floor.
+    fn pass(&mut self, lanes: &[Lane], bounds: &WindowBounds, lowest: i16, highest: i16) -> Result<(), SearchError> {
+        let lowest = lowest.max(bounds.needed_for(self.top.floor()));
+        if lowest > highest.min(bounds.peak()) {
+            return Ok(());
+        }
+        let mut pass = Pass::new(self.scope, lanes)?;
+        bounds.for_each_between(lowest, highest, |window| {
+            pass.visit(window, self).map(|()| (bounds.needed_for(self.top.floor()), pass.next_window()))
+        })
+    }
+
+    fn lane(
+        &self,
+        scoring: Scoring<'s>,
+        growth: &Growth,
+        possible: Option<&[u8]>,
+        weighty_ceiling: f64,
+    ) -> Result<Lane<'s>, SearchError> {
         let (Scoring { term, ceiling, postings }, Scope { part, query, .. }) = (scoring, self.scope);
         let (mut occurrences, alone) = (None::<Occurrences>, |token: &Token| growth.bounds(Vec::new(), [token]));
         let own_bounds = match (&postings, possible) {
@@ -150,7 +171,7 @@ impl<'s> Ranking<'s> {
             None => TokenBounds::new(self.scope.presence(term, &postings), ceiling, growth.widening()),
         };
         let strong = match postings {
-            Postings::Token(token) if growth.is_even => token.summary.strong(),
+            Postings::Token(token) if growth.is_even && ceiling >= weighty_ceiling => token.summary.strong(),
             _ => None,
         };
         let strong = strong.map(|(masks, others)| Strong { masks, others: bounds.of(others) });

@@ -2,6 +2,7 @@
 
 use crate::segment::summary::Summary;
 use crate::segment::{TermInfos, TokenCursor};
+use crate::simd::widest;
 use crate::{FileError, Part, Query, Segment};
 
 /// A token this rare is quicker to count by its documents than by all windows.
@@ -72,7 +73,7 @@ impl Token {
 }
 
 pub(super) fn count_bits(masks: &[u64]) -> u64 {
-    masks.iter().map(|mask| u64::from(mask.count_ones())).sum()
+    widest(|| masks.iter().map(|mask| u64::from(mask.count_ones())).sum())
 }
 
 fn count_among(cursor: &mut TokenCursor, docs: &[u32]) -> u32 {

@@ -161,8 +161,14 @@ impl TokenCursor<'_> {
         }
     }
 
+    /// Calls `visit` with all of the token's documents, a block at a time and column by column, from a new cursor.
+    #[inline]
+    pub fn for_each_block(mut self, mut visit: impl FnMut(&[u32])) {
+        self.columns.iter_mut().for_each(|(_, list)| list.for_each_block(false, |docs, _| visit(docs)));
+    }
+
     /// Sets the bits of all of the token's documents, from a new cursor.
-    pub fn mark(mut self, masks: &mut [u64]) {
-        self.columns.iter_mut().for_each(|(_, list)| list.for_each_block(false, |docs, _| mark(masks, docs)));
+    pub fn mark(self, masks: &mut [u64]) {
+        self.for_each_block(|docs| mark(masks, docs));
     }
 }
