@@ -7,7 +7,6 @@ use concord_codec::cells::{self, Cell};
 use concord_codec::ordered::Ordered;
 use foldhash::quality::FixedState;
 
-use crate::segment::stored_form;
 use crate::{FileError, Parser, Part, TrackedFtsIndexMeta};
 
 /// Covers each row's key and values, the length of each column, and each token's occurrences there. It is
@@ -41,7 +40,7 @@ impl Fingerprint {
             if col_id == cells::HIDDEN_COL_ID {
                 return;
             }
-            self.add(key_hash, hash(stored_form(&Ordered::from(cell)), !col_id as usize), 1);
+            self.add(key_hash, hash(Ordered::from(cell).bytes(), !col_id as usize), 1);
             if let (Some(position), Cell::Text(text)) = (meta.position(col_id), cell) {
                 // No token is empty, so the empty one stands for the column's length.
                 let length = hash(b"", position);
@@ -50,7 +49,12 @@ impl Fingerprint {
         })
     }
 
-    pub fn add_part(&mut self, part: &Part) -> Result<(), FileError> {
+    /// `row` gives the cells of a row by its key, if there is such a row. It is for text that a segment only marks.
+    pub fn add_part<E: From<FileError>>(
+        &mut self,
+        part: &Part,
+        row: impl Fn(&[u8]) -> Result<Option<Vec<u8>>, E>,
+    ) -> Result<(), E> {
         let segment = &part.segment;
         // 0 for a dead document, which then adds nothing.
         let mut key_hashes = vec![0; segment.documents() as usize];
@@ -62,11 +66,18 @@ impl Fingerprint {
             (0..segment.columns.len())
                 .for_each(|position| self.add(key_hash, hash(b"", position), segment.lengths.get(doc, position)));
         }
-        segment
-            .values
-            .for_each(|doc, col_id, value| self.add(key_hashes[doc as usize], hash(value, !col_id as usize), 1))?;
+        let mut long = Vec::new();
+        segment.values.for_each(|doc, col_id, value| match value {
+            Some(value) => self.add(key_hashes[doc as usize], hash(value, !col_id as usize), 1),
+            None => long.extend(part.is_live(doc).then_some((doc, col_id))),
+        })?;
+        for (doc, col_id) in long {
+            let row = row(&segment.keys.key(doc))?.unwrap_or_default();
+            let value = cells::find(&row, col_id).map_err(FileError::from)?.map(Ordered::from);
+            self.add(key_hashes[doc as usize], hash(value.as_ref().map_or(&[], Ordered::bytes), !col_id as usize), 1);
+        }
         for (position, column) in segment.columns.iter().enumerate() {
-            let mut terms = column.terms.stream()?;
+            let mut terms = column.terms.stream().map_err(FileError::from)?;
             while let Some((token, info)) = terms.next() {
                 let token_hash = hash(token, position);
                 column.list(info).for_each_block(true, |docs, counts| {

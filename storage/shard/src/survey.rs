@@ -113,7 +113,8 @@ impl Shard {
             of_rows.add_row(tracked.meta(), tracked.parser(), key, cells)?;
             Ok::<_, Fault>(true)
         })?;
-        index.parts.iter().try_for_each(|part| of_index.add_part(part))?;
+        let row = |key: &[u8]| Ok::<_, ReadError>(pinned.view.with_row(key, |_, row| row.to_vec())?);
+        index.parts.iter().try_for_each(|part| of_index.add_part(part, row))?;
         for row in &index.unindexed {
             row.text
                 .iter()

@@ -30,7 +30,7 @@ pub(crate) fn build<'m>(
     let width = meta.col_ids().len();
     let (mut keys, mut deleted_keys) = (KeyListWriter::default(), KeyListWriter::default());
     let mut columns: Vec<TokenStream> = (0..width).map(|_| TokenStream::default()).collect();
-    let (mut lengths, mut values) = (Vec::with_capacity(rows.len() * width), ValuesWriter::default());
+    let (mut lengths, mut values) = (Vec::with_capacity(rows.len() * width), ValuesWriter::new(rows)?);
     for row in rows {
         let Some(row_cells) = row.cells else {
             deleted_keys.push(row.key);

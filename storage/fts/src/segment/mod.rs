@@ -32,7 +32,7 @@ pub(crate) use self::subsets::Subset;
 use self::subsets::Subsets;
 use self::summary::Summary;
 use self::summary_table::SummaryTable;
-pub(crate) use self::values::{ValueColumn, Values, stored_form};
+pub(crate) use self::values::{ValueColumn, Values};
 use crate::{FileError, TrackedFtsIndexMeta};
 
 /// An open segment.

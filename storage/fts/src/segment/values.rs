@@ -8,7 +8,8 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use concord_codec::cells::{Cell, HIDDEN_COL_ID};
+use concord_codec::Corrupt;
+use concord_codec::cells::{self, Cell, HIDDEN_COL_ID};
 use concord_codec::ordered::Ordered;
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -22,27 +23,47 @@ use tantivy::columnar::{
 use tantivy::directory::{FileSlice, OwnedBytes};
 use tantivy::fastfield::{AliveBitSet, write_alive_bitset};
 
-use crate::FileError;
+use crate::{FileError, SourceRow};
 
 /// Longer text would double the size of the file, so it is read from the row when it is needed.
 const TEXT_BYTES_MAX: usize = 128;
 /// Stands for such text. It is not UTF-8, and sorts after all that is.
 const LONG_TEXT: &[u8] = &[0xff];
+/// A column is prose if one value in this many is long. A filter or a sort on it reads many rows
+/// anyway, so all of its text counts as long.
+const VALUES_PER_LONG_MAX: usize = 3;
+/// About so many rows are looked at to find out.
+const SAMPLED_ROWS: usize = 512;
 
-#[derive(Default)]
 pub(super) struct ValuesWriter {
     columns: ColumnarWriter,
     names: HashMap<i64, String>,
+    prose_col_ids: Vec<i64>,
 }
 
 impl ValuesWriter {
+    pub fn new(rows: &[SourceRow<'_>]) -> Result<Self, Corrupt> {
+        let mut counts: BTreeMap<i64, (usize, usize)> = BTreeMap::new();
+        for row in rows.iter().step_by(1 + rows.len() / SAMPLED_ROWS).filter_map(|row| row.cells) {
+            cells::for_each(row, |col_id, cell| {
+                let (long, all) = counts.entry(col_id).or_default();
+                *long += usize::from(matches!(cell, Cell::Text(text) if text.len() > TEXT_BYTES_MAX));
+                *all += 1;
+            })?;
+        }
+        counts.retain(|_, (long, all)| *long * VALUES_PER_LONG_MAX >= *all);
+        Ok(Self { columns: Default::default(), names: HashMap::default(), prose_col_ids: counts.into_keys().collect() })
+    }
+
     pub fn push(&mut self, doc: u32, col_id: i64, cell: Cell) {
         if col_id == HIDDEN_COL_ID {
             return;
         }
         let name = self.names.entry(col_id).or_insert_with(|| col_id.to_string());
         match Ordered::from(cell) {
-            Ordered::Text(text) if text.len() > TEXT_BYTES_MAX => self.columns.record_bytes(doc, name, LONG_TEXT),
+            Ordered::Text(text) if text.len() > TEXT_BYTES_MAX || self.prose_col_ids.contains(&col_id) => {
+                self.columns.record_bytes(doc, name, LONG_TEXT)
+            }
             Ordered::Text(text) => self.columns.record_bytes(doc, name, text.as_bytes()),
             // Tantivy keeps signed numbers as they are, and changes the type of others.
             Ordered::Number(code) => self.columns.record_numerical(doc, name, i64::from_u64(u64::from_be_bytes(code))),
@@ -125,22 +146,19 @@ impl Values {
         Ok(Some(encoded))
     }
 
-    /// Calls `visit(document, column id, ordered form)` for each value, long text being one and the same.
-    pub fn for_each(&self, mut visit: impl FnMut(u32, i64, &[u8])) -> Result<(), FileError> {
+    /// Calls `visit(document, column id, ordered form)` for each value. Long text has no form here.
+    pub fn for_each(&self, mut visit: impl FnMut(u32, i64, Option<&[u8]>)) -> Result<(), FileError> {
         for col_id in self.col_ids()? {
             let column = self.column(col_id)?;
             let codes = (0..column.valued).map(|place| column.code(column.doc_at(place))).collect::<Option<Vec<_>>>();
             let codes =
                 codes.filter(|codes| codes.is_sorted()).ok_or(FileError::Damaged("a column's order is wrong"))?;
-            column.for_each_value(&codes, |place, value| visit(column.doc_at(place), col_id, value))?;
+            column.for_each_value(&codes, |place, value| {
+                visit(column.doc_at(place), col_id, Some(value).filter(|_| Some(codes[place]) != column.long_code))
+            })?;
         }
         Ok(())
     }
-}
-
-/// What [`Values::for_each`] gives for a value.
-pub(crate) fn stored_form<'v>(value: &'v Ordered) -> &'v [u8] {
-    if value.bytes().len() > TEXT_BYTES_MAX { LONG_TEXT } else { value.bytes() }
 }
 
 pub(crate) struct ValueColumn {

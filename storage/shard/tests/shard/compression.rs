@@ -40,7 +40,7 @@ fn written() -> Rig {
 fn assert_compressed(rig: &Rig) {
     let (store, before, started) = (&rig.nodes[0].store, stored_bytes(rig), Instant::now());
     while store.compress_moved_in_file().unwrap() {}
-    store.compress_new_files(true).unwrap();
+    store.adjust_compactions(true).unwrap();
     while stored_bytes(rig) > before / 3 {
         assert!(started.elapsed() < Duration::from_secs(120), "{} of {before} bytes are left", stored_bytes(rig));
         std::thread::sleep(Duration::from_millis(10));

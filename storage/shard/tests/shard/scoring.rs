@@ -1,6 +1,7 @@
 //! Scores and matches on each path, and faults that users have met in other systems.
 
-use concord_proto::v1::{FtsQueryInfo, FullTextIndexDef, Match, MatchMode};
+use concord_proto::internal::{Selection, SortKey};
+use concord_proto::v1::{Expression, FtsQueryInfo, FullTextIndexDef, Group, Match, MatchMode};
 use concord_shard::Settings;
 use rand::prelude::*;
 
@@ -300,6 +301,54 @@ fn strong_documents_and_the_bounds_of_phrases_lose_no_hit() {
         }
         assert!(found > 1500, "{found}");
     }
+}
+
+#[test]
+fn words_that_seldom_share_a_row_lose_no_hit() {
+    let (mut rig, mut random) = (Rig::with(vec![modern(1, &[TITLE, BODY])]), StdRng::seed_from_u64(12));
+    // Word `n` is in one body of `SHARES[n]`, so most windows have several words, and few rows do.
+    const SHARES: [u32; 8] = [3, 9, 12, 30, 40, 50, 80, 300];
+    let mut text = |rarity: u32| {
+        let words = SHARES.iter().enumerate().filter(|(_, share)| random.random_ratio(1, rarity * **share));
+        let words: String = words.map(|(number, _)| format!("w{number} ")).collect();
+        words.repeat(1 + usize::from(random.random_ratio(1, 9))) + &"x ".repeat(random.random_range(0..9))
+    };
+    let texts: Vec<_> = (0..12_000).map(|id| (id, text(6), text(1))).collect();
+    rig.write(&texts.iter().map(|(id, title, body)| row(*id, title, body)).collect::<Vec<_>>());
+    rig.flush();
+    for is_split in [false, true] {
+        if is_split {
+            rig.split(5_003).unwrap();
+        }
+        for words in ["w3 w4", "w1 w2", "w5 w6 w7", "w0 w2 w4 w6", "w4 w4 w5 w1", "w0 w1 w2 w3 w4 w5 w6 w7"] {
+            let one_required = Group::new().must(Match::any("w3")).should(Match::any(words));
+            for expression in [Expression::from(Match::any(words)), Match::all(words).into(), one_required.into()] {
+                for (columns, top_k) in [(&[TITLE, BODY][..], 5), (&[TITLE, BODY], 20), (&[BODY], 10)] {
+                    let info = FtsQueryInfo { top_k: Some(top_k), ..request(1, columns, "") };
+                    assert!(!rig.found(&asking(info, expression.clone())).is_empty() || words.len() > 5);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn short_values_of_a_column_of_prose_take_no_room_and_still_sort() {
+    let index_bytes = |long_one_in: i64| {
+        let mut rig = Rig::with(vec![modern(1, &[TITLE])]);
+        let body = |id: i64| format!("{:x}", id * 7919 % 400).repeat(if id % long_one_in == 0 { 200 } else { 30 });
+        let mut bodies: Vec<_> = (0..400).map(|id| (body(id), id)).collect();
+        rig.write(&bodies.iter().map(|(body, id)| row(*id, "pot", body)).collect::<Vec<_>>());
+        rig.flush();
+        let selection = Selection { sort: vec![SortKey { col_id: BODY, descending: false }], ..Selection::default() };
+        let info = FtsQueryInfo { top_k: Some(50), ..request(1, &[TITLE], "pot") };
+        let (hits, _) = rig.select(0, &info, selection, rig.table.range()).unwrap();
+        bodies.sort();
+        assert!(hits.iter().map(|hit| hit.0).eq(bodies.iter().take(50).map(|body| body.1)));
+        rig.verify();
+        rig.nodes[0].shard(FIRST_SHARD).view().state().levels().files().map(|file| file.bytes).sum::<u64>()
+    };
+    assert!(2 * index_bytes(2) < index_bytes(20));
 }
 
 #[test]
