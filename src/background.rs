@@ -17,6 +17,11 @@ pub(crate) fn spawn_background<T: Send + 'static>(work: impl FnOnce() -> T + Sen
     spawn_lowered(NICENESS, work)
 }
 
+/// The same for work that writes will soon wait for. It only has the longer time slice.
+pub(crate) fn spawn_pressing<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    spawn_lowered(0, work)
+}
+
 /// The same at the lowest priority, for work that only saves disk.
 pub(crate) fn spawn_lowest<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
     spawn_lowered(NICENESS_MAX, work)

@@ -23,12 +23,21 @@ const SAMPLES: u64 = 256;
 /// Rows that fit the table.
 #[derive(Default)]
 pub(super) struct Batch {
-    pub mutations: Vec<Mutation>,
+    /// With their encoded keys.
+    rows: Vec<(Vec<u8>, Row)>,
     /// Hashes of the rows' keys.
     pub keys: HashSet<u64>,
     /// Of the input.
     pub input_bytes: u64,
     encoded_bytes: usize,
+}
+
+impl Batch {
+    /// In key order, which RocksDB takes faster. Rows with the same key stay in the order of the input.
+    pub fn take_mutations(&mut self) -> Vec<Mutation> {
+        self.rows.sort_by(|a, b| a.0.cmp(&b.0));
+        self.rows.drain(..).map(|(_, row)| Mutation::put(row)).collect()
+    }
 }
 
 /// `number` is a column for the row's number, and that number.
@@ -65,9 +74,9 @@ pub(super) fn read_batches(sources: Vec<Source>, table: &Table, mut send: impl F
             let Some((row, encoded)) = next.map_err(place)? else { return Ok(true) };
             rows += 1;
             batch.encoded_bytes += encoded.key.len() + encoded.cells.len() + size_of_val(&row.fields[..]) / 4;
-            batch.keys.insert(hasher.hash_one(encoded.key));
-            batch.mutations.push(Mutation::put(row));
-            if (batch.encoded_bytes >= BATCH_BYTES || batch.mutations.len() >= BATCH_ROWS) && !send(&mut batch) {
+            batch.keys.insert(hasher.hash_one(&encoded.key));
+            batch.rows.push((encoded.key, row));
+            if (batch.encoded_bytes >= BATCH_BYTES || batch.rows.len() >= BATCH_ROWS) && !send(&mut batch) {
                 return Ok(false);
             }
         }

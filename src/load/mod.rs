@@ -132,9 +132,10 @@ impl Client {
         Ok(sources)
     }
 
-    fn send(&self, table: &str, batch: Batch) -> InFlight {
-        let size = LoadProgress { rows: batch.mutations.len() as u64, bytes: batch.input_bytes };
-        let (client, request) = (self.clone(), WriteRequest { table: table.to_owned(), mutations: batch.mutations });
+    fn send(&self, table: &str, mut batch: Batch) -> InFlight {
+        let mutations = batch.take_mutations();
+        let size = LoadProgress { rows: mutations.len() as u64, bytes: batch.input_bytes };
+        let (client, request) = (self.clone(), WriteRequest { table: table.to_owned(), mutations });
         let write = async move {
             // Putting the same rows twice does no harm, so here an unknown outcome is tried again too.
             let attempt = || async { client.send_write(&request).await.map(drop).map_err(Error::repeatable) };

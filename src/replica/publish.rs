@@ -13,7 +13,7 @@ use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use crate::background::spawn_background;
+use crate::background::{spawn_background, spawn_pressing};
 use crate::deadline::{Deadline, PATIENCE};
 use crate::member::{Member, Replica};
 use crate::{Error, Result};
@@ -62,9 +62,11 @@ impl Member {
         permit: Option<OwnedSemaphorePermit>,
     ) -> Result<Option<u64>> {
         let shard = replica.shard.clone();
-        let Some(mut prepared) = spawn_background(move || (shard.prepare(&job), permit).0).await?? else {
-            return Ok(None);
-        };
+        let is_pressing =
+            matches!(job, Job::Flush) && shard.delta_load().bytes >= self.upkeep.sizes.borrow().flush_bytes;
+        let prepare = move || (shard.prepare(&job), permit).0;
+        let preparing = if is_pressing { spawn_pressing(prepare) } else { spawn_background(prepare) };
+        let Some(mut prepared) = preparing.await?? else { return Ok(None) };
         failpoint("job-prepared");
         if !prepared.files.is_empty() {
             self.stage(replica, &prepared.files, None, term).await?;
