@@ -6,7 +6,7 @@ use concord::api::{
 use concord_chaos::NodeProcess;
 use serde_json::{Value, json};
 
-use crate::support::{INDEX, TABLE, cluster_of, row, search};
+use crate::support::{INDEX, TABLE, cluster_of, http_get, row, search};
 
 const FORGED: &str = "kettle\n{\"level\":\"ERROR\",\"message\":\"forged\"}\u{1b}[2J";
 
@@ -20,11 +20,6 @@ fn slow_queries(node: &NodeProcess) -> Vec<Value> {
 
 fn fields(event: &Value, names: &[&str]) -> Value {
     names.iter().map(|&name| event[name].clone()).collect()
-}
-
-fn get(node: &NodeProcess, path: &str) -> String {
-    let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
-    agent.get(format!("http://{}{path}", node.address)).call().unwrap().body_mut().read_to_string().unwrap()
 }
 
 #[tokio::test]
@@ -68,16 +63,16 @@ async fn slow_searches_are_logged_as_json_however_they_end() {
     assert_eq!(fields(&events[0], &ending), json!(["WARN", 1, TABLE, "ok", null]));
     assert_eq!(fields(&events[5], &ending), json!(["WARN", 1, TABLE, "not-found", error.to_string()]));
     assert!(events[0]["took_us"].as_u64().unwrap() >= took_us);
-    assert!(get(&cluster.nodes[0], "/metrics").contains("\nconcord_slow_queries_total 6\n"));
+    assert!(http_get(&cluster.nodes[0], "/metrics").contains("\nconcord_slow_queries_total 6\n"));
 }
 
 #[tokio::test]
 async fn a_search_under_the_threshold_is_counted_but_not_logged() {
     let (cluster, client) = cluster_of(1, &["--log-format", "json", "--slow-query", "1h"]).await;
     client.search(search("kettle")).await.unwrap();
-    get(&cluster.nodes[0], "/v1/tables");
+    http_get(&cluster.nodes[0], "/v1/tables");
     assert!(slow_queries(&cluster.nodes[0]).is_empty());
-    let page = get(&cluster.nodes[0], "/metrics");
+    let page = http_get(&cluster.nodes[0], "/metrics");
     for line in [
         "concord_slow_queries_total 0",
         r#"concord_requests_total{method="search",outcome="ok"} 1"#,

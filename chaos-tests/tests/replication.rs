@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::time::Duration;
 
-use concord::api::{ReadMode, ScanRequest, SearchRequest};
+use concord::api::{Mutation, ReadMode, ScanRequest, SearchRequest};
 use concord::{ErrorKind, Source};
-use concord_chaos::{WAIT_MAX, eventually};
+use concord_chaos::{NodeProcess, WAIT_MAX, eventually};
 use tokio::sync::watch;
 
 use crate::support::*;
@@ -132,6 +132,33 @@ async fn nodes_that_are_behind_a_purged_log_catch_up_by_snapshot() {
     model.check_everywhere(&mut cluster).await;
     let snapshots = async || (cluster.nodes[2].log().matches("received a snapshot group=2").count() >= 2).then_some(());
     eventually("the node has had a snapshot when it joined, and one when it came back", snapshots).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_idle_log_keeps_only_what_a_member_lacks() {
+    let (mut cluster, client) = cluster_of(3, &[]).await;
+    let write = async |ids: std::ops::Range<i64>| {
+        let rows = ids.map(|id| Mutation::put(row(id, &"kettle ".repeat(200)))).collect();
+        client.write(TABLE, rows).await.unwrap();
+    };
+    write(0..500).await;
+    let (leader, lagging) = cluster.leader_of(0).await.map(|leader| (leader, (leader + 1) % 3)).unwrap();
+    cluster.nodes[lagging].client().unwrap().get(TABLE, 0).await.unwrap();
+    cluster.nodes[lagging].kill();
+    eventually("a write succeeds", async || client.put(TABLE, row(0, "pot")).await.ok()).await.unwrap();
+    write(500..600).await;
+
+    let log_bytes = |node: &NodeProcess| {
+        let page = http_get(node, "/metrics");
+        page.lines().find_map(|line| line.strip_prefix("concord_raft_log_bytes ")?.parse::<f64>().ok()).unwrap()
+    };
+    for node in [leader, (leader + 2) % 3].map(|place| &cluster.nodes[place]) {
+        let purged = async || Some(log_bytes(node)).filter(|&bytes| bytes < 500_000.0);
+        assert!(eventually("the first write is purged", purged).await.unwrap() > 140_000.0);
+    }
+    cluster.nodes[lagging].start().unwrap();
+    let back = cluster.nodes[lagging].client().unwrap().with_timeout(WAIT_MAX);
+    assert!(back.get(TABLE, 599).await.unwrap().is_some());
 }
 
 #[tokio::test]

@@ -33,6 +33,11 @@ pub async fn cluster_of(nodes: usize, arguments: &[&str]) -> (Cluster, Client) {
     (cluster, client)
 }
 
+pub fn http_get(node: &concord_chaos::NodeProcess, path: &str) -> String {
+    let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
+    agent.get(format!("http://{}{path}", node.address)).call().unwrap().body_mut().read_to_string().unwrap()
+}
+
 pub fn row(id: i64, body: &str) -> Row {
     Row::new().with("id", id).with("body", body)
 }

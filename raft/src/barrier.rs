@@ -47,8 +47,9 @@ pub(crate) struct Rounds {
 }
 
 impl Group {
-    /// Returns once this replica has applied every write that finished before the call.
-    pub async fn read_barrier(&self) -> Result<(), BarrierError> {
+    /// Returns once this replica has applied every write that finished before the call. None of
+    /// them is above the log index that it returns.
+    pub async fn read_barrier(&self) -> Result<u64, BarrierError> {
         let begun_before = self.rounds.begun.load(Ordering::SeqCst);
         let index = {
             let mut last = self.rounds.last.lock().await;
@@ -67,7 +68,13 @@ impl Group {
                 .await
                 .map_err(|_| failed("the replica has stopped"))?;
         }
-        Ok(())
+        Ok(index)
+    }
+
+    /// Whether a barrier would go to another node at once, and not after another read's has come back.
+    pub fn barrier_would_be_sent(&self) -> bool {
+        let is_alone = self.metrics.borrow_watched().membership_config.voter_ids().eq([self.replica]);
+        !is_alone && self.rounds.last.try_lock().is_ok()
     }
 
     async fn read_index(&self) -> Result<u64, BarrierError> {

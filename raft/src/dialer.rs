@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use futures::TryFutureExt;
 use http::Uri;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioIo;
@@ -24,8 +23,8 @@ use crate::gathering::Gathering;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Together, how long a silent connection lasts. That is what ends calls to a paused or cut-off node.
-const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(1);
-const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(4);
+pub(crate) const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(1);
+pub(crate) const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(4);
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 
 /// A connection, with or without TLS.
@@ -37,7 +36,7 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Socket for S {}
 pub struct Dialer(Option<Arc<ArcSwap<ClientConfig>>>);
 
 #[derive(Debug, thiserror::Error)]
-enum DialError {
+pub(crate) enum DialError {
     #[error(transparent)]
     Io(#[from] io::Error),
     /// The two ends' settings do not fit, so trying again cannot help.
@@ -70,19 +69,33 @@ impl Dialer {
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(4 * STREAM_WINDOW_BYTES)
             .max_frame_size(1 << 20);
-        let (endpoint, tls) = match self.0.clone() {
-            None => (endpoint, None),
+        let endpoint = match self.0 {
+            None => endpoint,
             // Only the origin says `https`: in a program that has tonic's own TLS, the endpoint's scheme would turn it on.
-            Some(config) => (
-                endpoint.origin(format!("https://{address}").parse().ok()?),
-                Some((ServerName::try_from(host.to_owned()).ok()?, config)),
-            ),
+            Some(_) => {
+                ServerName::try_from(host).ok()?;
+                endpoint.origin(format!("https://{address}").parse().ok()?)
+            }
         };
-        let connector = tower::service_fn(move |uri: Uri| {
-            let tls = tls.as_ref().map(|(name, config)| (name.clone(), config.load_full()));
-            dial(uri, tls).map_ok(move |socket| TokioIo::new(wrap(socket)))
+        let (dialer, address) = (self.clone(), address.to_owned());
+        let connector = tower::service_fn(move |_: Uri| {
+            let (dialer, address) = (dialer.clone(), address.clone());
+            async move { dialer.connect(&address).await.map(|socket| TokioIo::new(wrap(socket))) }
         });
         Some(endpoint.connect_with_connector_lazy(connector))
+    }
+
+    pub(crate) async fn connect(&self, address: &str) -> Result<Box<dyn Socket>, DialError> {
+        let mut connector = HttpConnector::new();
+        connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        connector.set_nodelay(true);
+        let uri: Uri = format!("http://{address}").parse().map_err(io::Error::other)?;
+        let socket = connector.oneshot(uri).await.map_err(io::Error::other)?.into_inner();
+        let Some(config) = &self.0 else { return Ok(Box::new(socket)) };
+        let name = ServerName::try_from(host_of(address).unwrap_or_default().to_owned()).map_err(io::Error::other)?;
+        let handshake = TlsConnector::from(config.load_full()).connect(name, socket);
+        let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await.map_err(io::Error::from)?;
+        Ok(Box::new(stream.map_err(explain)?))
     }
 }
 
@@ -91,17 +104,6 @@ pub fn host_of(address: &str) -> Option<&str> {
     let (host, port) = address.rsplit_once(':')?;
     let is_sound = !host.is_empty() && !host.contains(['/', '@', '?', '#']) && port.parse::<u16>().is_ok();
     is_sound.then(|| host.trim_matches(['[', ']']))
-}
-
-async fn dial(uri: Uri, tls: Option<(ServerName<'static>, Arc<ClientConfig>)>) -> Result<Box<dyn Socket>, DialError> {
-    let mut connector = HttpConnector::new();
-    connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
-    connector.set_nodelay(true);
-    let socket = connector.oneshot(uri).await.map_err(io::Error::other)?.into_inner();
-    let Some((name, config)) = tls else { return Ok(Box::new(socket)) };
-    let handshake = TlsConnector::from(config).connect(name, socket);
-    let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await.map_err(io::Error::from)?;
-    Ok(Box::new(stream.map_err(explain)?))
 }
 
 fn explain(error: io::Error) -> DialError {

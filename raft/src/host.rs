@@ -262,8 +262,13 @@ impl Host {
         }
 
         let (adapter, applied) = Adapter::new(machine);
-        let network =
-            Network { group: id, peers: self.peers.clone(), log: log.clone(), snapshots_under_way: Arc::default() };
+        let network = Network {
+            group: id,
+            peers: self.peers.clone(),
+            log: log.clone(),
+            snapshots_under_way: Arc::default(),
+            held_by_all: Arc::default(),
+        };
         let raft =
             Raft::new(replica, self.config.clone(), network.clone(), log, adapter).await.map_err(io::Error::other)?;
         if raft.voter_ids().eq([replica]) {

@@ -2,7 +2,7 @@
 //! snapshots likewise, and everything else over the link that all groups share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use concord_proto::internal::call::Request;
@@ -38,6 +38,8 @@ pub(crate) struct Network {
     pub peers: Arc<Peers>,
     pub log: Log,
     pub snapshots_under_way: Arc<AtomicUsize>,
+    /// The index up to which every member had the log when its leader last looked.
+    pub held_by_all: Arc<AtomicU64>,
 }
 
 impl Network {
@@ -48,7 +50,7 @@ impl Network {
     fn encode(&self, request: &AppendEntriesRequest<Types>) -> pb::AppendRequest {
         // This can leave before the Raft task saves it, and a read must not miss what a follower shows.
         self.log.note_committed(request.leader_commit);
-        request.to_wire()
+        pb::AppendRequest { held_by_all: self.held_by_all.load(Ordering::Relaxed), ..request.to_wire() }
     }
 }
 

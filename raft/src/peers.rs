@@ -126,7 +126,7 @@ impl Peers {
         let route = format!("{:x} {node} {} {}", self.cluster_id, self.node_id, self.address);
         let lane = || Some(InterceptedService::new(self.dialer.stream_channel(address)?, Route(route.parse().ok()?)));
         if let (Some(control), Some(log), Some(bulk)) = (lane(), lane(), lane()) {
-            let link = Arc::new(Link::new(control.clone(), self.runtime.clone()));
+            let link = Arc::new(Link::new(self.dialer.clone(), address.to_owned(), route, self.runtime.clone()));
             self.known.write().insert(node, Peer { address: address.to_owned(), lanes: [control, log, bulk], link });
         }
     }
@@ -157,7 +157,10 @@ impl Peers {
     /// Checks that a call is meant for this node, and returns its sender. It also learns the
     /// sender's address, which the catalog cannot tell a node while it is cut off from it.
     pub fn admit(&self, metadata: &MetadataMap) -> Result<u64, Status> {
-        let route = metadata.get(ROUTE_HEADER).and_then(|route| route.to_str().ok()).unwrap_or_default();
+        self.admit_route(metadata.get(ROUTE_HEADER).and_then(|route| route.to_str().ok()).unwrap_or_default())
+    }
+
+    pub(crate) fn admit_route(&self, route: &str) -> Result<u64, Status> {
         let parts: Vec<&str> = route.split(' ').collect();
         let (&[cluster, recipient, sender, address], own_cluster) = (&parts[..], format!("{:x}", self.cluster_id))
         else {

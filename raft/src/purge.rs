@@ -6,14 +6,18 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use openraft::async_runtime::WatchReceiver;
+use tokio::task::spawn_blocking;
 
 use crate::group::{has_answered, matched};
 use crate::{Group, Host};
 
 const INTERVAL: Duration = Duration::from_millis(500);
-/// A group that has applied nothing for this long keeps only a sixteenth of the usual log.
+/// A group that has applied nothing for this long keeps only a sixteenth of the usual log, and of
+/// that only what some member lacks.
 const IDLE: Duration = Duration::from_secs(10);
 const IDLE_SHARE: u64 = 16;
+/// A shorter log is not worth a sync and a compaction.
+const IDLE_BYTES_MIN: u64 = 64 << 10;
 /// For a follower that is catching up, a leader keeps up to this many times the usual log.
 const PATIENCE: u64 = 32;
 const SYNC_TIMEOUT: Duration = Duration::from_secs(30);
@@ -39,16 +43,19 @@ impl Default for Activity {
 
 pub(crate) async fn purge_logs(host: Weak<Host>, retention_bytes: u64) {
     let mut activities: HashMap<u64, Activity> = HashMap::new();
+    let mut idle_purged = Vec::new();
     loop {
         tokio::time::sleep(INTERVAL).await;
         let Some(host) = host.upgrade() else { return };
         activities.retain(|&id, _| host.group(id).is_some());
+        // Their purges were queued a look ago.
+        let (database, purged) = (host.database.clone(), std::mem::take(&mut idle_purged));
+        if !purged.is_empty() {
+            drop(spawn_blocking(move || purged.into_iter().for_each(|group| database.reclaim_space(group))).await);
+        }
         for group in host.groups() {
             if group.purge_if_due(activities.entry(group.id()).or_default(), retention_bytes).await {
-                // The purge is queued by now, or by the next look at the latest.
-                tokio::time::sleep(INTERVAL).await;
-                let database = host.database.clone();
-                drop(tokio::task::spawn_blocking(move || database.reclaim_space(group.id())).await);
+                idle_purged.push(group.id());
             }
         }
     }
@@ -69,7 +76,8 @@ impl Group {
         let (bytes, surplus) = self.network.log.measure(keep_bytes);
         let surplus = surplus.filter(|_| bytes > keep_bytes + keep_bytes / 4).unwrap_or(0);
         let unwanted = std::mem::take(&mut *self.unwanted.lock());
-        let mut last = surplus.max(unwanted.last_index);
+        let held_by_all = Some(self.held_by_all()).filter(|_| idle && bytes >= IDLE_BYTES_MIN).unwrap_or(0);
+        let mut last = surplus.max(unwanted.last_index).max(held_by_all);
         if last == 0 {
             return false;
         }
@@ -94,6 +102,16 @@ impl Group {
             unwanted.payload_bytes = unwanted.payload_bytes.max(payload_bytes);
         }
         self.network.log.durably_purged().await.unwrap_or(0)
+    }
+
+    /// A leader works it out, and its heartbeats tell the others.
+    fn held_by_all(&self) -> u64 {
+        let metrics = self.metrics.borrow_watched();
+        if metrics.state.is_leader() {
+            let held = metrics.membership_config.nodes().map(|(&replica, ())| matched(&metrics, replica)).min();
+            self.network.held_by_all.store(held.flatten().unwrap_or(0), Ordering::Relaxed);
+        }
+        self.network.held_by_all.load(Ordering::Relaxed)
     }
 
     /// The highest index that no live follower still needs.

@@ -1,25 +1,20 @@
-//! The receiving end of Raft's traffic.
+//! The receiving end of log entries and snapshots.
 
 use std::sync::Arc;
-use std::task::Poll;
-use std::time::Instant;
 
 use arc_swap::ArcSwapOption;
 use concord_proto::MESSAGE_BYTES_MAX;
 use concord_proto::internal::append_reply::{Conflict, Result as AppendOutcome};
-use concord_proto::internal::call::Request as CallRequest;
 use concord_proto::internal::log_entry::Payload;
 use concord_proto::internal::raft_server::{Raft, RaftServer};
-use concord_proto::internal::reply::Response as CallResponse;
-use concord_proto::internal::{AppendReply, AppendRequest, Call, Calls, Replies, Reply, SnapshotPart, Vote};
-use futures::stream::{self, BoxStream, FuturesUnordered};
+use concord_proto::internal::{AppendReply, AppendRequest, SnapshotPart, Vote};
+use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt, future};
-use openraft::raft::TransferLeaderRequest;
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::wire::{Wire, check_known, required};
-use crate::{Host, PayloadFetch, node_of, snapshot};
+use crate::wire::{Wire, check_known};
+use crate::{Host, PayloadFetch, snapshot};
 
 /// Each payload passes through memory.
 const FETCHES_AT_ONCE: usize = 2;
@@ -27,14 +22,18 @@ const FETCHES_AT_ONCE: usize = 2;
 /// The gRPC service. It refuses everything until the node belongs to a cluster and has a host.
 pub struct RaftService(Arc<ArcSwapOption<Host>>);
 
+/// The node's host, or the refusal that callers get until it has one.
+pub fn running_host(host: &ArcSwapOption<Host>) -> Result<Arc<Host>, Status> {
+    host.load_full().ok_or_else(|| Status::permission_denied("this node belongs to no cluster yet"))
+}
+
 impl RaftService {
     pub fn server(host: Arc<ArcSwapOption<Host>>) -> RaftServer<Self> {
         RaftServer::new(Self(host)).max_decoding_message_size(MESSAGE_BYTES_MAX)
     }
 
     fn admit(&self, metadata: &MetadataMap) -> Result<(Arc<Host>, u64), Status> {
-        let host =
-            self.0.load_full().ok_or_else(|| Status::permission_denied("this node belongs to no cluster yet"))?;
+        let host = running_host(&self.0)?;
         let sender = host.peers().admit(metadata)?;
         Ok((host, sender))
     }
@@ -42,26 +41,7 @@ impl RaftService {
 
 #[tonic::async_trait]
 impl Raft for RaftService {
-    type LinkStream = BoxStream<'static, Result<Replies, Status>>;
     type AppendStream = BoxStream<'static, Result<AppendReply, Status>>;
-
-    async fn link(&self, request: Request<Streaming<Calls>>) -> Result<Response<Self::LinkStream>, Status> {
-        let (host, _) = self.admit(request.metadata())?;
-        let (closed, mut frames, mut running) = (host.closed(), request.into_inner(), FuturesUnordered::new());
-        // Calls run in this stream's own task: most are answered at once, with no hand-over.
-        let replies = stream::poll_fn(move |context| {
-            while let Poll::Ready(frame) = frames.poll_next_unpin(context) {
-                let Some(Ok(frame)) = frame else { return Poll::Ready(None) };
-                running.extend(frame.calls.into_iter().map(|call| answer(host.clone(), call)));
-            }
-            let mut replies = Vec::new();
-            while let Poll::Ready(Some(reply)) = running.poll_next_unpin(context) {
-                replies.push(reply);
-            }
-            if replies.is_empty() { Poll::Pending } else { Poll::Ready(Some(Ok(Replies { replies }))) }
-        });
-        Ok(Response::new(replies.take_until(closed).boxed()))
-    }
 
     async fn append(&self, request: Request<Streaming<AppendRequest>>) -> Result<Response<Self::AppendStream>, Status> {
         let (host, sender) = self.admit(request.metadata())?;
@@ -111,7 +91,7 @@ async fn append_all(
     results.map(|result| Ok(AppendReply { result: Some(result.map_err(failed)?.to_wire()) })).boxed()
 }
 
-fn check_entries(host: &Host, request: &AppendRequest) -> Result<(), Status> {
+pub(crate) fn check_entries(host: &Host, request: &AppendRequest) -> Result<(), Status> {
     request.entries.iter().try_for_each(check_known).inspect_err(|newer| host.stop_at(newer)).map_err(failed)
 }
 
@@ -124,56 +104,10 @@ fn payloads(host: &Host, group: u64, leader: u64, request: &AppendRequest, appli
     .collect()
 }
 
-async fn answer(host: Arc<Host>, call: Call) -> Reply {
-    let id = call.id;
-    let response =
-        dispatch(host, call).await.unwrap_or_else(|status| CallResponse::Failure(status.message().to_owned()));
-    Reply { id, response: Some(response) }
-}
-
-async fn dispatch(host: Arc<Host>, call: Call) -> Result<CallResponse, Status> {
-    let to = call.to.unwrap_or_default();
-    let group = match call.request {
-        Some(CallRequest::Vote(_)) => host.voter(to).await,
-        _ => host.replica(to),
-    };
-    let group = group.ok_or_else(no_replica)?;
-    Ok(match call.request.ok_or_else(|| Status::unimplemented("this node does not know the call"))? {
-        CallRequest::Heartbeat(request) => {
-            check_entries(&host, &request)?;
-            let result = group.raft.append_entries(Wire::from_wire(request)).await.map_err(failed)?;
-            CallResponse::Heartbeat(AppendReply { result: Some(result.to_wire()) })
-        }
-        CallRequest::Vote(request) => {
-            let reply = match request.pre_vote {
-                true => group.raft.pre_vote(Wire::from_wire(request)).await,
-                false => group.raft.vote(Wire::from_wire(request)).await,
-            };
-            CallResponse::Vote(reply.map_err(failed)?.to_wire())
-        }
-        CallRequest::ReadIndex(request) => {
-            let asker = (request.replica, required(request.vote));
-            CallResponse::ReadIndex(group.confirm_leadership(Some(asker)).await.map_err(failed)?)
-        }
-        CallRequest::Transfer(transfer) if transfer.to == group.replica && !group.may_campaign() => {
-            CallResponse::TransferTaken(false)
-        }
-        CallRequest::Transfer(transfer) => {
-            *group.handing_over.lock() = transfer.from.map(|from| (node_of(from.replica), Instant::now()));
-            let request =
-                TransferLeaderRequest::new(required(transfer.from), transfer.to, Wire::from_wire(transfer.last_log_id));
-            CallResponse::TransferTaken(group.raft.handle_transfer_leader(request).await.map_err(failed)?.is_ok())
-        }
-        CallRequest::CurrentVote(_) => {
-            CallResponse::CurrentVote(group.network.log.witness().vote.to_wire().unwrap_or_default())
-        }
-    })
-}
-
-fn no_replica() -> Status {
+pub(crate) fn no_replica() -> Status {
     Status::unavailable("the node has no such replica")
 }
 
-fn failed(error: impl ToString) -> Status {
+pub(crate) fn failed(error: impl ToString) -> Status {
     Status::unavailable(error.to_string())
 }

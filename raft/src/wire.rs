@@ -138,6 +138,7 @@ impl Wire for AppendEntriesRequest<Types> {
             previous: self.prev_log_id.to_wire(),
             entries: self.entries.to_wire(),
             leader_commit: self.leader_commit.to_wire(),
+            held_by_all: 0,
         }
     }
 

@@ -240,7 +240,7 @@ impl Member {
         let barrier = || async {
             let group =
                 self.host.group(CATALOG_GROUP).ok_or_else(|| Error::unavailable("this node has no copy of it yet"))?;
-            deadline.limit(group.read_barrier()).await
+            deadline.limit(group.read_barrier()).await.map(drop)
         };
         deadline.retry(barrier).await.map_err(|error| error.within("the catalog cannot answer"))?;
         Ok(self.catalog())

@@ -68,11 +68,12 @@ impl Detours {
 }
 
 impl Replica {
-    pub async fn pass_barrier(&self, read: ReadMode, deadline: Deadline) -> Result<()> {
+    /// Returns the log index that a view must have for this read, which the newest view then has.
+    pub async fn pass_barrier(&self, read: ReadMode, deadline: Deadline) -> Result<u64> {
         match read {
-            _ if concord_hooks::planted("no-read-barrier") => Ok(()),
+            _ if concord_hooks::planted("no-read-barrier") => Ok(0),
             ReadMode::Linearizable => deadline.within(PATIENCE).limit(self.group.read_barrier()).await,
-            ReadMode::Local => Ok(()),
+            ReadMode::Local => Ok(0),
         }
     }
 }

@@ -91,7 +91,7 @@ impl Member {
                 if idle_sweeps == IDLE_SWEEPS {
                     store.flush();
                 }
-                store.remove_unused_files().and(store.compress_new_files(idle_sweeps >= IDLE_SWEEPS))
+                store.remove_unused_files().and(store.adjust_compactions(idle_sweeps >= IDLE_SWEEPS))
             };
             if let Err(error) = spawn_blocking(sweep).await? {
                 tracing::warn!(%error, "could not free disk space");

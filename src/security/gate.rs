@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use concord_raft::ROUTE_HEADER;
+use concord_raft::{ROUTE_HEADER, Socket, running_host};
 use futures::future::BoxFuture;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::request::Parts;
@@ -42,6 +42,12 @@ impl Gate {
             true => Box::pin(behind.serve_grpc(caller, head, body)),
             false => Box::pin(behind.serve_web(caller, head, body)),
         }
+    }
+
+    /// No browser can open a link, as it is not HTTP.
+    pub async fn serve_link(&self, caller: Caller, socket: Box<dyn Socket>) -> Result<(), Status> {
+        let host = if self.0.is_node(caller) { running_host(&self.0.core.host) } else { Err(self.0.only_for_nodes()) };
+        concord_raft::serve_link(socket, host).await
     }
 }
 
@@ -98,14 +104,20 @@ impl Behind {
         self.core.authorize(&request.headers, needs).await
     }
 
-    /// The status is not one of Concord's own errors, so a refused node takes this one to be out of reach.
     fn admit_node(&self, caller: Caller, request: &Parts) -> Result<(), Status> {
-        let is_node = self.core.tls.is_none() || caller == Caller::Node;
-        if is_node && request.headers.contains_key(ROUTE_HEADER) && self.check_connection(caller, request).is_ok() {
-            return Ok(());
-        }
+        let is_routed = request.headers.contains_key(ROUTE_HEADER);
+        let is_admitted = self.is_node(caller) && is_routed && self.check_connection(caller, request).is_ok();
+        if is_admitted { Ok(()) } else { Err(self.only_for_nodes()) }
+    }
+
+    fn is_node(&self, caller: Caller) -> bool {
+        self.core.tls.is_none() || caller == Caller::Node
+    }
+
+    /// It is not one of Concord's own errors, so a refused node takes this one to be out of reach.
+    fn only_for_nodes(&self) -> Status {
         let how =
             if self.core.tls.is_some() { ", which are started with --tls and certificates of one CA" } else { "" };
-        Err(Status::permission_denied(format!("this service is only for the nodes of the cluster{how}")))
+        Status::permission_denied(format!("this service is only for the nodes of the cluster{how}"))
     }
 }

@@ -17,5 +17,5 @@ pub(crate) use self::access::{Access, access_of};
 pub use self::certificates::{CertificateOptions, IssuedCertificates, issue_certificates};
 pub(crate) use self::exposure::{is_loopback, listen_addresses};
 pub(crate) use self::gate::Gate;
-pub(crate) use self::listener::{Connection, accept};
+pub(crate) use self::listener::{Caller, Connection, accept};
 pub(crate) use self::tls::{NodeTls, client_dialer};

@@ -1,29 +1,41 @@
-//! HTTP/1 and HTTP/2 on one accepted connection.
+//! One accepted connection: HTTP/1, HTTP/2, or another node's link.
 
 use std::convert::Infallible;
-use std::future::poll_fn;
-use std::io::{self, IoSlice};
-use std::pin::{Pin, pin};
-use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::pin::pin;
 use std::time::Duration;
 
-use concord_raft::Socket;
-use futures::FutureExt;
+use concord_raft::{Socket, is_link};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::time::timeout;
 use tonic::body::Body;
 
-use crate::security::{Connection, Gate};
+use super::corked::Corked;
+use crate::security::{Caller, Connection, Gate};
 
-/// Holds the usual reply to a search.
-const HELD_BYTES_MAX: usize = 16 << 10;
+const FIRST_BYTE_WAIT: Duration = Duration::from_secs(30);
 
 /// Serves until the caller hangs up or, once `stopping` has completed, until its calls have ended.
 pub(super) async fn serve(Connection { socket, caller }: Connection, gate: Gate, stopping: impl Future<Output = ()>) {
+    // Later reads are larger than this buffer, and pass it by.
+    let (mut socket, mut stopping) = (BufReader::with_capacity(1, socket), pin!(stopping));
+    let first = tokio::select! {
+        read = timeout(FIRST_BYTE_WAIT, socket.fill_buf()) => read.ok().and_then(|read| read.ok()?.first().copied()),
+        () = &mut stopping => None,
+    };
+    match first {
+        Some(first) if is_link(first) => tokio::select! {
+            ended = gate.serve_link(caller, Box::new(socket)) => tracing::debug!(?ended, "a link ended"),
+            () = stopping => {}
+        },
+        Some(_) => serve_http(Box::new(socket), caller, gate, stopping).await,
+        None => {}
+    }
+}
+
+async fn serve_http(socket: Box<dyn Socket>, caller: Caller, gate: Gate, stopping: impl Future<Output = ()>) {
     let mut builder = Builder::new(TokioExecutor::new());
     // With a timer, the head of a request must come within 30 seconds.
     builder.http1().timer(TokioTimer::new());
@@ -42,7 +54,7 @@ pub(super) async fn serve(Connection { socket, caller }: Connection, gate: Gate,
         let response = gate.serve(caller, request.map(Body::new));
         async { Ok::<_, Infallible>(response.await) }
     });
-    let socket = Corked(Arc::new(Mutex::new(BufWriter::with_capacity(HELD_BYTES_MAX, socket))));
+    let socket = Corked::new(socket);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(socket.clone()), service));
     let served = pin!(async {
         tokio::select! {
@@ -55,62 +67,5 @@ pub(super) async fn serve(Connection { socket, caller }: Connection, gate: Gate,
     });
     if let Err(error) = socket.flushing_after(served).await {
         tracing::debug!(%error, "a connection failed");
-    }
-}
-
-/// Holds back what is written until the connection's task has done all that it can for now. HTTP/2
-/// flushes a reply and its trailers apart, and each flush is a system call that wakes the caller.
-#[derive(Clone)]
-struct Corked(Arc<Mutex<BufWriter<Box<dyn Socket>>>>);
-
-impl Corked {
-    async fn flushing_after<E: From<io::Error>>(
-        &self,
-        mut work: Pin<&mut impl Future<Output = Result<(), E>>>,
-    ) -> Result<(), E> {
-        let flush = |context: &mut Context| Pin::new(&mut *self.0.lock()).poll_flush(context);
-        let ended = poll_fn(|context| match work.as_mut().poll(context) {
-            Poll::Pending => match flush(context) {
-                Poll::Ready(Err(error)) => Poll::Ready(Err(error.into())),
-                _ => Poll::Pending,
-            },
-            ended => ended,
-        });
-        let ended = ended.await;
-        // An orderly end has shut the socket down, and so flushed it. Otherwise nothing waits for the caller.
-        drop(poll_fn(flush).now_or_never());
-        ended
-    }
-}
-
-impl AsyncRead for Corked {
-    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.0.lock()).poll_read(context, into)
-    }
-}
-
-impl AsyncWrite for Corked {
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut *self.0.lock()).poll_write(context, data)
-    }
-
-    fn poll_write_vectored(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        data: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut *self.0.lock()).poll_write_vectored(context, data)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.0.lock()).poll_shutdown(context)
     }
 }

@@ -4,6 +4,7 @@
 mod backups;
 mod cluster;
 mod connection;
+mod corked;
 mod imports;
 mod peer;
 mod public;

@@ -6,7 +6,7 @@ use concord_proto::ALL_DESCRIPTORS;
 use prost_reflect::DescriptorPool;
 use tonic::Code;
 
-use crate::security_support::{HOST, Secure, grpc, issue};
+use crate::security_support::{HOST, Secure, greet, grpc, issue};
 use crate::support::{keys, note};
 
 const READ: &str = "Search/Search Search/SearchAll Search/Query Search/Analyze Rows/Get Rows/Scan \
@@ -210,4 +210,22 @@ async fn a_client_does_what_its_token_allows_until_that_is_revoked() {
     assert_eq!(writer.search(kettle()).await.unwrap_err().kind(), ErrorKind::Unauthenticated);
     assert_eq!(root.revoke_token("feed").await.unwrap_err().kind(), ErrorKind::NotFound);
     assert_eq!(keys(&reader.search(kettle()).await.unwrap()), [1]);
+}
+
+#[tokio::test]
+async fn only_a_node_of_the_cluster_can_open_a_link() {
+    let secure = Secure::start().await;
+    let (own, foreign) = (secure.certs.join(HOST), issue(&secure.folder.path().join("foreign")));
+    let as_node = async |route: &str| greet(secure.connect_as(Some(&own)).await, route).await;
+    let misdirected = as_node("0 1 2 127.0.0.1:1").await.unwrap().refusal.unwrap();
+    let cluster = misdirected.strip_prefix("this is node 1 of cluster ").unwrap().split(',').next().unwrap();
+    let route = format!("{cluster} 1 1 {}", secure.node.address());
+    assert_eq!(as_node(&route).await.unwrap().refusal, None);
+    assert_eq!(as_node(&format!("{route}{}", "0".repeat(5000))).await, None);
+
+    let clear_text = tokio::net::TcpStream::connect(secure.node.address()).await.unwrap();
+    for answer in [greet(clear_text, &route).await, greet(secure.connect().await, &route).await] {
+        assert!(answer.unwrap().refusal.unwrap().contains("--tls"));
+    }
+    assert_eq!(greet(secure.connect_as(Some(&foreign)).await, &route).await, None);
 }

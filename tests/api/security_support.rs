@@ -6,7 +6,9 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use concord::{CertificateOptions, Client, ClientOptions, Node, NodeConfig, issue_certificates};
 use concord_chaos::WAIT_MAX;
+use concord_proto::internal::{LinkGreeting, Replies};
 use concord_raft::Dialer;
+use prost::Message;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
@@ -76,9 +78,13 @@ impl Secure {
     }
 
     pub async fn connect(&self) -> TlsStream<TcpStream> {
+        self.connect_as(None).await
+    }
+
+    pub async fn connect_as(&self, identity: Option<&Path>) -> TlsStream<TcpStream> {
         let socket = TcpStream::connect(self.node.address()).await.unwrap();
         socket.set_nodelay(true).unwrap();
-        let connector = TlsConnector::from(self.settings(None, "http/1.1"));
+        let connector = TlsConnector::from(self.settings(identity, "http/1.1"));
         connector.connect(ServerName::try_from(HOST).unwrap(), socket).await.unwrap()
     }
 
@@ -126,4 +132,14 @@ pub async fn grpc(channel: &Channel, path: &str, headers: Headers<'_>) -> Option
     let reply = channel.clone().oneshot(request.body(tonic::body::Body::empty()).unwrap());
     let reply = tokio::time::timeout(WAIT_MAX, reply).await.unwrap().ok()?;
     Some(Status::from_header_map(reply.headers()).unwrap_or_else(|| Status::ok("")))
+}
+
+/// Opens a link as another node does, and returns the answer. `None` if the connection ends first.
+pub async fn greet(mut stream: impl AsyncRead + AsyncWrite + Unpin, route: &str) -> Option<Replies> {
+    let greeting = LinkGreeting { route: route.to_owned() }.encode_to_vec();
+    stream.write_all(&[&(greeting.len() as u32).to_be_bytes()[..], &greeting].concat()).await.ok()?;
+    stream.flush().await.ok()?;
+    let mut answer = vec![0; tokio::time::timeout(WAIT_MAX, stream.read_u32()).await.unwrap().ok()? as usize];
+    stream.read_exact(&mut answer).await.unwrap();
+    Some(Replies::decode(&answer[..]).unwrap())
 }

@@ -10,8 +10,9 @@ use concord_codec::KeyRange;
 use concord_fts::{IndexKey, Query, Statistics};
 use concord_proto::internal::search_step::Begin;
 use concord_proto::internal::{FindingsReport, Presentation, Selection, ShardTable};
-use concord_proto::v1::Hit;
+use concord_proto::v1::{Hit, ReadMode};
 use concord_shard::{FileStore, PinnedIndex, Shard, ShardSearch};
+use futures::TryFutureExt;
 use futures::future::try_join_all;
 use prost::Message;
 use tokio::sync::Semaphore;
@@ -89,9 +90,10 @@ impl FileGuard {
         Self { files: files.clone(), since: files.notice_tampering() }
     }
 
+    /// For a step before the hits are found.
     fn around<T, W: FnOnce() -> Result<T, Failure>>(&self, work: W) -> impl FnOnce() -> Result<T, Failure> + use<T, W> {
         let Self { files, since } = self.clone();
-        move || files.unless_tampered(since, work)
+        move || files.blaming_tampering(since, work)
     }
 }
 
@@ -108,17 +110,28 @@ fn blame<E: Into<Error>>(at: &ShardTable) -> impl Fn(E) -> Failure + use<E> {
     move |error| Failure(Some(shard_id), error.into())
 }
 
+pub(super) fn replicas_of(member: &Member, shards: &[ShardTable]) -> Result<Vec<(ShardTable, Replica)>, Failure> {
+    shards.iter().map(|at| Ok((*at, member.replica(at.shard_id).map_err(blame(at))?))).collect()
+}
+
+/// Ends in whether the replicas had all that the read must see by the time of this call, and so any view pinned since.
+pub(super) fn pass_barriers(
+    replicas: &[(ShardTable, Replica)],
+    read: ReadMode,
+    deadline: Deadline,
+) -> impl Future<Output = Result<bool, Failure>> + use<> {
+    let pass = |(at, replica): &(ShardTable, Replica)| {
+        let (applied, blame, replica) = (replica.shard.view().applied_index(), blame(at), replica.clone());
+        async move { replica.pass_barrier(read, deadline).await.map(|needed| needed <= applied).map_err(blame) }
+    };
+    try_join_all(replicas.iter().map(pass)).map_ok(|had_all| !had_all.contains(&false))
+}
+
 impl LocalSearch {
     /// Pins a view of each shard, and returns their statistics.
     pub async fn begin(member: &Member, begin: Begin, deadline: Deadline) -> Result<(Self, Statistics), Failure> {
-        let replica = |at: &ShardTable| Ok((*at, member.replica(at.shard_id).map_err(blame(at))?));
-        let replicas: Vec<(ShardTable, Replica)> = begin.shards.iter().map(replica).collect::<Result<_, Failure>>()?;
-        let read = begin.read();
-        let barriers: Vec<_> = replicas
-            .iter()
-            .map(|(at, replica)| async move { replica.pass_barrier(read, deadline).await.map_err(blame(at)) })
-            .collect();
-        try_join_all(barriers).await?;
+        let replicas = replicas_of(member, &begin.shards)?;
+        pass_barriers(&replicas, begin.read(), deadline).await?;
 
         let (guard, turns) = (FileGuard::new(member.store.files()), member.search_turns.clone());
         let (info, cancel) = (begin.info.unwrap_or_default(), CancelOnDrop::default());
@@ -160,10 +173,10 @@ impl LocalSearch {
     }
 
     pub async fn find(&mut self, table: Statistics) -> Result<FindingsReport, Failure> {
-        let search = self.search.clone();
+        let (search, FileGuard { files, since }) = (self.search.clone(), self.guard.clone());
+        let find = move || files.unless_tampered(since, || Ok((search.find(&table)?, table)));
         let found;
-        (found, self.statistics) =
-            run(&self.turns, self.light, self.guard.around(move || Ok((search.find(&table)?, table)))).await?;
+        (found, self.statistics) = run(&self.turns, self.light, find).await?;
         Ok(found)
     }
 

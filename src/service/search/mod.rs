@@ -7,18 +7,21 @@ mod plan;
 mod remote;
 mod slow;
 
+use std::pin::pin;
+use std::slice;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use concord_codec::Table;
 use concord_fts::{Findings, Query, Statistics};
 use concord_proto::internal::search_step::Begin;
-use concord_proto::internal::{FindingsReport, RankedHit, ShardRoute};
-use concord_proto::v1::{FtsQueryInfo, Hit, QueryRequest, SearchRequest, SearchResponse};
-use futures::future::try_join_all;
+use concord_proto::internal::{FindingsReport, RankedHit, ShardRoute, ShardTable};
+use concord_proto::v1::{FtsQueryInfo, Hit, QueryRequest, ReadMode, SearchRequest, SearchResponse};
+use futures::future::{Either, select, try_join_all};
 use prost::Message;
+use tokio_util::task::AbortOnDropHandle;
 
-use self::local::LocalSearch;
+use self::local::{LocalSearch, pass_barriers, replicas_of};
 use self::plan::{Plan, commonest, resolve};
 use self::remote::RemoteSearch;
 pub(super) use self::remote::serve_steps;
@@ -128,8 +131,42 @@ struct Search<'s> {
 
 impl Search<'_> {
     async fn run(&self, routes: &[ShardRoute]) -> Result<SearchResponse> {
-        let sites = self.assign(routes);
-        let begun = try_join_all(sites.iter().map(|site| self.step(site, self.begin(site)))).await?;
+        let (sites, mut read) = (self.assign(routes), self.request.read());
+        if let ([site], ReadMode::Linearizable) = (&sites[..], read)
+            && site.node == self.member.id()
+        {
+            if let Some(response) = self.run_during_barriers(site).await? {
+                return Ok(response);
+            }
+            read = ReadMode::Local;
+        }
+        Box::pin(self.run_at(&sites, read)).await
+    }
+
+    /// Passes the barriers of a search that stays on this node. If the node would only wait for them, it
+    /// searches meanwhile. That answer stands unless they tell of a write that it may have missed.
+    async fn run_during_barriers(&self, site: &Site<'_>) -> Result<Option<SearchResponse>> {
+        let failed = |failure| self.failed(site, failure);
+        let replicas = replicas_of(self.member, &self.shards_of(site)).map_err(failed)?;
+        let would_idle = replicas.iter().all(|(_, replica)| replica.group.barrier_would_be_sent());
+        let barriers = pass_barriers(&replicas, ReadMode::Linearizable, self.deadline);
+        if !would_idle {
+            return barriers.await.map(|_| None).map_err(failed);
+        }
+        // Other reads will wait for these barriers, and must not wait for this search too.
+        let barriers = AbortOnDropHandle::new(tokio::spawn(barriers));
+        let barriers = pin!(self.step(site, async { barriers.await? }));
+        // Lets them leave.
+        tokio::task::yield_now().await;
+        match select(barriers, Box::pin(self.run_at(slice::from_ref(site), ReadMode::Local))).await {
+            Either::Left((had_all, searching)) if had_all.clone()? => searching.await.map(Some),
+            Either::Left(_) => Ok(None),
+            Either::Right((response, barriers)) => barriers.await?.then_some(response).transpose(),
+        }
+    }
+
+    async fn run_at(&self, sites: &[Site<'_>], read: ReadMode) -> Result<SearchResponse> {
+        let begun = try_join_all(sites.iter().map(|site| self.step(site, self.begin(site, read)))).await?;
         let (mut steps, shares): (Vec<Steps>, Vec<Statistics>) = begun.into_iter().unzip();
         let sum = |mut sum: Statistics, share| {
             sum.add(&share);
@@ -143,7 +180,7 @@ impl Search<'_> {
         let is_all = self.request.count && self.request.after.is_empty() && count == ranked.len() as u64;
         Ok(SearchResponse {
             counts: counts.collect::<Result<_>>()?,
-            hits: self.present(&ranked, &sites, &mut steps).await?,
+            hits: self.present(&ranked, sites, &mut steps).await?,
             total: self.request.count.then_some(count),
             next: ranked
                 .last()
@@ -199,9 +236,12 @@ impl Search<'_> {
         sites
     }
 
-    async fn begin(&self, site: &Site<'_>) -> Result<(Steps, Statistics), Failure> {
-        let shards = site.routes.iter().map(|route| shard_table(route, self.table)).collect();
-        let begin = Begin { shards, ..self.plan.begin(self.request.read) };
+    fn shards_of(&self, site: &Site<'_>) -> Vec<ShardTable> {
+        site.routes.iter().map(|route| shard_table(route, self.table)).collect()
+    }
+
+    async fn begin(&self, site: &Site<'_>, read: ReadMode) -> Result<(Steps, Statistics), Failure> {
+        let begin = Begin { shards: self.shards_of(site), ..self.plan.begin(read.into()) };
         if site.node == self.member.id() {
             let (search, statistics) = LocalSearch::begin(self.member, begin, self.deadline).await?;
             return Ok((Steps::Local(Box::new(search)), statistics));
@@ -213,10 +253,12 @@ impl Search<'_> {
     async fn step<T>(&self, site: &Site<'_>, step: impl Future<Output = Result<T, Failure>>) -> Result<T> {
         let done =
             self.deadline.limit(async { Ok::<_, Error>(step.await) }).await.unwrap_or_else(|error| Err(error.into()));
-        done.map_err(|Failure(shard_id, error)| {
-            let route = site.routes.iter().find(|route| Some(route.id()) == shard_id).unwrap_or(&site.routes[0]);
-            self.detours.failed(self.member, site.node, self.table, route, error)
-        })
+        done.map_err(|failure| self.failed(site, failure))
+    }
+
+    fn failed(&self, site: &Site<'_>, Failure(shard_id, error): Failure) -> Error {
+        let route = site.routes.iter().find(|route| Some(route.id()) == shard_id).unwrap_or(&site.routes[0]);
+        self.detours.failed(self.member, site.node, self.table, route, error)
     }
 }
 

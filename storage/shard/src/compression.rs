@@ -89,7 +89,7 @@ impl Store {
     }
 
     /// Fits the compactions of rows to what the store has now.
-    pub fn compress_new_files(&self, is_resting: bool) -> Result<(), Fault> {
+    pub fn adjust_compactions(&self, is_resting: bool) -> Result<(), Fault> {
         let (db, rows) = (&self.engine.db, self.engine.family(Family::Rows));
         let files = if is_resting { self.engine.files_of(Family::Rows)? } else { Vec::new() };
         let new_bytes: usize = files.iter().filter(|file| file.level == 0).map(|file| file.size).sum();

@@ -149,8 +149,19 @@ impl FileStore {
         since: u64,
         work: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
+        let done = self.blaming_tampering(since, work)?;
+        if self.notice_tampering() == since { Ok(done) } else { Err(ReadError::Tampered.into()) }
+    }
+
+    /// The same for a step that [`Self::unless_tampered`] will follow. It looks only if the step fails,
+    /// as looking is a system call.
+    pub fn blaming_tampering<T, E: From<ReadError>>(
+        &self,
+        since: u64,
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
         let ended = catch_unwind(AssertUnwindSafe(work));
-        if self.notice_tampering() != since {
+        if !matches!(ended, Ok(Ok(_))) && self.notice_tampering() != since {
             return Err(ReadError::Tampered.into());
         }
         ended.unwrap_or_else(|panic| resume_unwind(panic))

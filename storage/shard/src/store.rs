@@ -329,14 +329,18 @@ impl Store {
 
     /// Frees the space of dropped rows.
     pub fn reclaim_space(&self) {
-        let cleared = std::mem::take(&mut *self.engine.cleared.lock());
-        for range in cleared.into_iter().filter(|range| !range.is_empty()) {
-            self.renew_views();
+        let mut cleared = std::mem::take(&mut *self.engine.cleared.lock());
+        cleared.retain(|range| !range.is_empty());
+        if cleared.is_empty() {
+            return;
+        }
+        self.renew_views();
+        for range in cleared {
             for family in [Family::Rows, Family::Tombstones] {
                 self.engine.db.compact_range_cf(self.engine.family(family), Some(&range.start), Some(&range.end));
             }
-            self.flush();
         }
+        self.flush();
     }
 
     /// Ends RocksDB's compactions for good, so that none holds up closing.

@@ -50,7 +50,7 @@ impl Origin {
 }
 
 impl IndexView {
-    /// Whether the view has at most more rows in its delta.
+    /// Whether the view has the same files, so that only its delta can have grown.
     fn has_files_of(&self, view: &ShardView, tracked: &Arc<TrackedIndex>) -> bool {
         (self.sequences.1, self.origin) == (view.sequences().1, Origin::of(view, tracked))
             && Arc::ptr_eq(&self.tracked, tracked)

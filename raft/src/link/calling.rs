@@ -1,14 +1,12 @@
-//! One stream to a node, which carries the heartbeats, votes and read barriers of all groups.
-//! Calls that queue up while a frame is being sent travel together in the next.
+//! The end of a link that calls. Calls that queue up while a frame is being sent travel together in the next.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use concord_proto::internal::call::Request;
-use concord_proto::internal::raft_client::RaftClient;
 use concord_proto::internal::reply::Response;
-use concord_proto::internal::{Call, Calls, Recipient};
+use concord_proto::internal::{Call, Calls, LinkGreeting, Recipient, Replies};
 use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -16,7 +14,8 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
-use crate::PeerChannel;
+use super::frames::{self, Reader, broken};
+use crate::Dialer;
 
 const QUEUED_CALLS_MAX: usize = 16 << 10;
 /// How long a failure is held against a node.
@@ -32,9 +31,17 @@ struct Connection {
     waiting: HashMap<u64, oneshot::Sender<Result<Response, Status>>>,
 }
 
+/// How to reach the node.
+#[derive(Clone)]
+struct Way {
+    dialer: Dialer,
+    address: String,
+    route: String,
+}
+
 pub(crate) struct Link {
     runtime: Handle,
-    channel: PeerChannel,
+    way: Way,
     connection: Arc<Mutex<Connection>>,
 }
 
@@ -48,8 +55,8 @@ impl Drop for Waiting<'_> {
 }
 
 impl Link {
-    pub fn new(channel: PeerChannel, runtime: Handle) -> Self {
-        Self { runtime, channel, connection: Arc::default() }
+    pub fn new(dialer: Dialer, address: String, route: String, runtime: Handle) -> Self {
+        Self { runtime, way: Way { dialer, address, route }, connection: Arc::default() }
     }
 
     pub async fn call(&self, to: Recipient, request: Request, timeout: Duration) -> Result<Response, Status> {
@@ -82,10 +89,10 @@ impl Link {
 
     fn connect(&self) -> mpsc::Sender<Call> {
         let (queue, calls) = mpsc::channel(QUEUED_CALLS_MAX);
-        let (channel, connection) = (self.channel.clone(), self.connection.clone());
+        let (way, connection) = (self.way.clone(), self.connection.clone());
         self.runtime.spawn(async move {
-            let failure = run(channel, calls, &connection).await.err();
-            let failure = failure.unwrap_or_else(|| Status::unavailable("the node closed the link"));
+            let failure = run(way, calls, &connection).await.err();
+            let failure = failure.unwrap_or_else(|| broken("the link was closed"));
             let mut connection = connection.lock();
             (connection.queue, connection.failed_at) = (None, Some(Instant::now()));
             connection.waiting.drain().for_each(|(_, waiter)| drop(waiter.send(Err(failure.clone()))));
@@ -101,16 +108,28 @@ impl Drop for Link {
     }
 }
 
-async fn run(channel: PeerChannel, calls: mpsc::Receiver<Call>, connection: &Mutex<Connection>) -> Result<(), Status> {
+async fn run(way: Way, calls: mpsc::Receiver<Call>, connection: &Mutex<Connection>) -> Result<(), Status> {
+    let (mut reader, mut writer) = frames::split(way.dialer.connect(&way.address).await.map_err(broken)?);
+    writer.send(LinkGreeting { route: way.route }).await?;
+    if let Replies { refusal: Some(refusal), .. } = reader.next().await? {
+        return Err(Status::permission_denied(refusal));
+    }
     let frames = ReceiverStream::new(calls).ready_chunks(CALLS_PER_FRAME_MAX).map(|calls| Calls { calls });
-    let mut frames = RaftClient::new(channel).link(frames).await?.into_inner();
-    while let Some(frame) = frames.message().await? {
+    tokio::select! {
+        biased;
+        sent = writer.send_all(frames) => sent,
+        received = hand_out_replies(reader, connection) => received,
+    }
+}
+
+async fn hand_out_replies(mut reader: Reader, connection: &Mutex<Connection>) -> Result<(), Status> {
+    loop {
+        let Replies { replies, .. } = reader.next().await?;
         let mut connection = connection.lock();
-        for reply in frame.replies {
+        for reply in replies {
             if let (Some(waiter), Some(response)) = (connection.waiting.remove(&reply.id), reply.response) {
                 drop(waiter.send(Ok(response)));
             }
         }
     }
-    Ok(())
 }
