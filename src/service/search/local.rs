@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use concord_codec::KeyRange;
-use concord_fts::{IndexKey, Query, Statistics};
+use concord_fts::{Expands, IndexKey, Query, Statistics};
 use concord_proto::internal::search_step::Begin;
 use concord_proto::internal::{FindingsReport, Presentation, Selection, ShardTable};
 use concord_proto::v1::{Hit, ReadMode};
@@ -140,7 +140,11 @@ impl LocalSearch {
         let try_pin = |(at, replica): &(ShardTable, Replica)| replica.shard.try_pin_index(key(at));
         let ready: Vec<Option<PinnedIndex>> = guard.around(|| Ok(replicas.iter().map(try_pin).collect()))()?;
         let rows = || ready.iter().flatten().map(PinnedIndex::indexed_rows).sum::<u64>();
-        let expands_much = outline.may_expand_far || (outline.may_expand && rows() > LIGHT_PREFIX_ROWS_MAX);
+        let expands_much = match outline.expands {
+            Expands::Never => false,
+            Expands::Narrowly => rows() > LIGHT_PREFIX_ROWS_MAX,
+            Expands::Far => true,
+        };
         let binds_here =
             ready.iter().all(Option::is_some) && outline.text_bytes <= LIGHT_REQUEST_BYTES_MAX && !expands_much;
         let (range, cancelled) = (KeyRange::new(&begin.start_key, &begin.end_key), cancel.0.clone());

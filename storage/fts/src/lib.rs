@@ -32,7 +32,7 @@ pub use findings::{Findings, Place};
 pub use fingerprint::Fingerprint;
 pub use layout::{INDEX_COLUMNS_MAX, IndexKey, TrackedFtsFieldLayout, TrackedFtsIndexMeta};
 pub use part::Part;
-pub use query::{HITS_MAX, Outline, Query};
+pub use query::{Expands, HITS_MAX, Outline, Query};
 pub use score::{Scorer, Statistics};
 pub use search::{PartSearch, RowSource};
 pub use segment::{Segment, SourceRow, cut_evenly};

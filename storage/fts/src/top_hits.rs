@@ -35,7 +35,9 @@ impl<K: Ord> Eq for ScoredKey<K> {}
 #[derive(Debug)]
 pub struct TopHits<K> {
     limit: usize,
-    /// The worst hit is on top.
+    /// The first hits, until there are `limit` of them.
+    first: Vec<ScoredKey<K>>,
+    /// From then on. The worst hit is on top.
     heap: BinaryHeap<ScoredKey<K>>,
     floor: f64,
 }
@@ -43,7 +45,7 @@ pub struct TopHits<K> {
 impl<K: Ord> TopHits<K> {
     pub fn new(limit: usize) -> Self {
         let floor = if limit == 0 { f64::INFINITY } else { 0.0 };
-        Self { limit, heap: BinaryHeap::with_capacity(limit.min(128)), floor }
+        Self { limit, first: Vec::with_capacity(limit.min(128)), heap: BinaryHeap::new(), floor }
     }
 
     /// No hit that scores below this can be among the best. One that equals it may, by its key.
@@ -64,16 +66,15 @@ impl<K: Ord> TopHits<K> {
             return;
         }
         let hit = ScoredKey { score, key: key() };
-        if self.heap.len() < self.limit {
-            self.heap.push(hit);
-        } else if let Some(mut worst) = self.heap.peek_mut()
-            && hit < *worst
-        {
-            *worst = hit;
+        match self.heap.peek_mut() {
+            Some(mut worst) if hit < *worst => *worst = hit,
+            Some(_) => return,
+            None => self.first.push(hit),
         }
-        if self.heap.len() == self.limit
-            && let Some(worst) = self.heap.peek()
-        {
+        if self.first.len() == self.limit {
+            self.heap = std::mem::take(&mut self.first).into();
+        }
+        if let Some(worst) = self.heap.peek() {
             self.floor = self.floor.max(worst.score);
         }
     }
@@ -81,11 +82,13 @@ impl<K: Ord> TopHits<K> {
     /// The hit that a new one must beat, once there are `limit`.
     #[inline]
     pub fn worst(&self) -> Option<&ScoredKey<K>> {
-        self.heap.peek().filter(|_| self.heap.len() == self.limit)
+        self.heap.peek()
     }
 
     /// Best first.
     pub fn into_sorted(self) -> Vec<ScoredKey<K>> {
-        self.heap.into_sorted_vec()
+        let mut hits = if self.heap.is_empty() { self.first } else { self.heap.into_vec() };
+        hits.sort_unstable();
+        hits
     }
 }

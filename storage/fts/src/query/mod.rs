@@ -68,11 +68,18 @@ pub struct Query {
 pub struct Outline {
     pub index_id: i64,
     pub text_bytes: usize,
-    /// It has a prefix or typos, which take a walk through a dictionary.
-    pub may_expand: bool,
-    /// It has more of that than one prefix of a few letters.
-    pub may_expand_far: bool,
+    pub expands: Expands,
     clauses: usize,
+}
+
+/// How far a request may walk through a dictionary, for its prefixes and typos.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Expands {
+    #[default]
+    Never,
+    /// For one prefix of several letters.
+    Narrowly,
+    Far,
 }
 
 impl Outline {
@@ -80,9 +87,14 @@ impl Outline {
         let mode = words.check()?;
         self.text_bytes += words.text.len();
         let letters = words.text.chars().rev().take_while(|letter| letter.is_alphanumeric()).take(NARROW_PREFIX_CHARS);
-        let is_wide = mode == MatchMode::Prefix && (self.may_expand || letters.count() < NARROW_PREFIX_CHARS);
-        self.may_expand_far |= is_wide || words.typos > 0 || (mode == MatchMode::Boolean && words.text.contains('*'));
-        self.may_expand |= self.may_expand_far || mode == MatchMode::Prefix;
+        let is_narrow = self.expands == Expands::Never && letters.count() == NARROW_PREFIX_CHARS;
+        self.expands = match mode {
+            _ if words.typos > 0 => Expands::Far,
+            MatchMode::Prefix if is_narrow => Expands::Narrowly,
+            MatchMode::Prefix => Expands::Far,
+            MatchMode::Boolean if words.text.contains('*') => Expands::Far,
+            _ => self.expands,
+        };
         at_most("bytes of text", self.text_bytes, TEXT_BYTES_MAX)
     }
 

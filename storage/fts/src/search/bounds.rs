@@ -4,6 +4,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use wide::i16x16;
+
 use super::overlaps::Overlap;
 use crate::query::DISTINCT_TERMS_MAX;
 use crate::segment::summary::BOUND_STEPS;
@@ -194,9 +196,12 @@ impl WindowBounds {
             if peak < lowest || next >= first + BLOCK_WINDOWS {
                 continue;
             }
-            let wanted =
-                |mask, (place, &sum): (usize, &i16)| mask | u32::from((sum >= lowest) & (sum <= highest)) << place;
-            let mut left = u64::from(block.iter().enumerate().fold(0, wanted));
+            let unwanted = |&sums: &[i16; 16]| {
+                let sums = i16x16::new(sums);
+                (sums.simd_lt(i16x16::splat(lowest)) | sums.simd_gt(i16x16::splat(highest))).to_bitmask()
+            };
+            let mut left =
+                u64::from(!block.as_chunks().0.iter().rev().fold(0, |mask, sums| mask << 16 | unwanted(sums)));
             loop {
                 left &= u64::MAX << next.saturating_sub(first).min(BLOCK_WINDOWS);
                 let Some(&sum) = block.get(left.trailing_zeros() as usize) else { break };

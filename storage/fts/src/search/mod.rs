@@ -232,7 +232,8 @@ impl<'s> Scope<'s> {
         let place = |doc| Place::of_key(self.part.segment.keys.key(doc));
         let mut unscored = Cow::Borrowed(&query.tree);
         if query.is_ranked() {
-            for hit in ranked::best(self, scorer, findings.top.floor(), resumption)? {
+            // Worst first, they are a heap as they stand.
+            for hit in ranked::best(self, scorer, findings.top.floor(), resumption)?.into_iter().rev() {
                 findings.top.offer(hit.score, || place(hit.key));
             }
             // Matches that have no scoring term come last.

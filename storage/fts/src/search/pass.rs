@@ -110,6 +110,7 @@ pub(super) struct Pass<'s> {
     lanes: &'s [Lane<'s>],
     /// For each lane, with its bound in the current window.
     cursors: Vec<(Cursor<'s>, f64)>,
+    has_frequent: bool,
     /// Unless the lanes alone decide what matches.
     matcher: Option<Matcher<'s>>,
     /// By term.
@@ -134,9 +135,11 @@ impl<'s> Pass<'s> {
         };
         let mut weights = [0.0; INDEX_COLUMNS_MAX];
         query.columns.iter().for_each(|column| weights[column.position] = column.weight);
+        let cursors: Vec<_> = lanes.iter().map(|lane| (open(lane), 0.0)).collect();
         Ok(Self {
             lanes,
-            cursors: lanes.iter().map(|lane| (open(lane), 0.0)).collect(),
+            has_frequent: cursors.iter().any(|(cursor, _)| matches!(cursor, Cursor::Frequent(..))),
+            cursors,
             matcher: (!query.is_flat).then(|| Matcher::new(scope, &query.tree)).transpose()?,
             frequencies: vec![Frequencies { known: 0, weak: 0, values: [0.0; WINDOW] }; query.terms.len()],
             weights,
@@ -163,16 +166,18 @@ impl<'s> Pass<'s> {
             return Ok(());
         }
         let mut reaches = [0.0; WINDOW];
-        let Classes { masks, reaches: of_classes, count } = &self.classes;
-        masks[..*count]
-            .iter()
-            .zip(of_classes)
-            .for_each(|(&mask, &reach)| set_bits(mask & found).for_each(|place| reaches[place] = reach));
+        if self.has_frequent {
+            let Classes { masks, reaches: of_classes, count } = &self.classes;
+            masks[..*count]
+                .iter()
+                .zip(of_classes)
+                .for_each(|(&mask, &reach)| set_bits(mask & found).for_each(|place| reaches[place] = reach));
+        }
         for place in set_bits(found) {
             let doc = window as u32 * WINDOW_DOCS + place as u32;
             let damping = scorer.damping(|position| part.segment.lengths.get(doc, position));
             let score = |term, frequency| scorer.term_score(term, frequency, damping);
-            if self.read_frequent(doc, reaches[place], score, top.floor()) {
+            if !self.has_frequent || self.read_frequent(doc, reaches[place], score, top.floor()) {
                 let score = scorer.score(damping, |term| self.frequencies[term].get(place));
                 if resumption.admits(score, doc) {
                     top.offer(score, || doc);

@@ -6,6 +6,7 @@
 
 use bitpacking::{BitPacker, BitPacker4x};
 use tantivy::postings::TermInfo;
+use wide::i32x4;
 
 /// Above every document id.
 pub(crate) const END: u32 = tantivy::TERMINATED;
@@ -52,10 +53,13 @@ fn take_varint(bytes: &mut &[u8]) -> u32 {
     number
 }
 
-/// Document ids fit in an `i32`, and those are compared several at a time.
+/// How many of these ascending documents are below `target`. They fit in an `i32`, and those are
+/// compared several at a time, with no branch to mispredict.
 #[inline]
-fn is_below(doc: u32, target: u32) -> u32 {
-    u32::from((doc as i32) < target as i32)
+fn count_below<const N: usize>(docs: &[u32; N], target: u32) -> usize {
+    let below =
+        |four: &[u32; 4]| i32x4::new(four.map(|doc| doc as i32)).simd_lt(i32x4::splat(target as i32)).to_bitmask();
+    docs.as_chunks().0.iter().rev().fold(0, |mask, four| mask << 4 | below(four)).trailing_ones() as usize
 }
 
 /// Moves forward only.
@@ -163,16 +167,15 @@ impl<'s> List<'s> {
             self.load(target);
         }
         let group = self.group_of(target);
-        let within: u32 = self.docs.as_chunks::<GROUP>().0[group].iter().map(|&doc| is_below(doc, target)).sum();
-        self.at = (GROUP * group + within as usize) % BLOCK;
+        self.at = (GROUP * group + count_below(&self.docs.as_chunks::<GROUP>().0[group], target)) % BLOCK;
         self.doc = self.docs[self.at];
         self.doc
     }
 
-    /// The first group of the block that reaches `target`. Counting has no branch to mispredict.
+    /// The first group of the block that reaches `target`.
     #[inline]
     fn group_of(&self, target: u32) -> usize {
-        self.group_ends.iter().map(|&end| is_below(end, target)).sum::<u32>() as usize % GROUPS
+        count_below(&self.group_ends, target) % GROUPS
     }
 
     /// Takes both lists to the first document from `target` on that both have, and returns it.
