@@ -82,10 +82,21 @@ pub(super) fn report(routes: &mut Vec<ShardRoute>, mut new: ShardRoute) {
     routes.insert(place, new);
 }
 
+fn voting_nodes(position: &Position) -> Vec<u64> {
+    let sets = position.membership.iter().flat_map(|membership| &membership.voters);
+    sets.flat_map(|set| &set.replicas).copied().map(node_of).collect()
+}
+
 pub(super) fn place(state: &mut CatalogState, Place { group, from, mut to }: Place) -> Result<(), Refusal> {
     to.sort_unstable();
     to.dedup();
-    for &node in to.iter().filter(|node| !from.contains(node)) {
+    let voters = match group {
+        CATALOG_GROUP => state.position.as_ref().map(voting_nodes),
+        _ => state.shards.iter().find(|route| route.id() == group).map(Route::voter_nodes),
+    };
+    // A node that is being removed may keep a replica that has nowhere else to go.
+    let is_new = |node: &&u64| !from.contains(node) && !voters.as_ref().is_some_and(|voters| voters.contains(node));
+    for &node in to.iter().filter(is_new) {
         if super::cluster::member(state, node)?.state() != NodeState::Active {
             return Err(Refusal::conflict(format!("node {node} is being removed, and takes no replicas")));
         }
@@ -103,12 +114,26 @@ pub(super) fn place(state: &mut CatalogState, Place { group, from, mut to }: Pla
 
 #[cfg(test)]
 mod tests {
+    use concord_proto::internal::NodeRecord;
+
     use super::*;
 
     fn route(id: u64, epoch: u64, start: &'static str, end: &'static str) -> ShardRoute {
         let descriptor =
             ShardDescriptor { id, epoch, start_key: start.into(), end_key: end.into(), ..Default::default() };
         ShardRoute::founded(descriptor, &concord_raft::founding_position(&[1]))
+    }
+
+    #[test]
+    fn a_node_that_is_being_removed_may_keep_its_replica_but_takes_no_new_one() {
+        let mut state = super::super::founding_state(NodeRecord::default());
+        state.nodes.push(NodeRecord { id: 2, ..NodeRecord::default() });
+        state.nodes.iter_mut().for_each(|node| node.set_state(NodeState::Draining));
+        (state.catalog_placement, state.shards[0].placement) = (vec![3], vec![3]);
+        for group in [CATALOG_GROUP, state.shards[0].id()] {
+            assert!(place(&mut state, Place { group, from: vec![3], to: vec![2, 3] }).is_err());
+            assert_eq!(place(&mut state, Place { group, from: vec![3], to: vec![1, 3] }), Ok(()));
+        }
     }
 
     #[test]

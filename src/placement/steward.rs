@@ -131,8 +131,11 @@ impl Member {
         for step in picture.plan() {
             match step {
                 // A merge puts two shards on the same nodes for a while, which balancing must not undo.
-                Step::Place { group, .. }
-                    if memory.merging.try_lock().is_err() && group != CATALOG_GROUP && picture.is_healthy() => {}
+                Step::Place { group, from, .. }
+                    if memory.merging.try_lock().is_err()
+                        && group != CATALOG_GROUP
+                        && picture.is_healthy()
+                        && from.len() >= picture.factor => {}
                 Step::Place { group, from, to } => {
                     self.change_catalog_once(Command::Place(Place { group, from, to: to.clone() }), deadline).await?;
                     memory.placements.insert(group, (to, None));
