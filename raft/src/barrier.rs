@@ -7,7 +7,7 @@
 //!
 //! [`Witness`]: crate::log::Witness
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use concord_proto::internal::call::Request;
@@ -42,6 +42,8 @@ pub(crate) struct Rounds {
     begun: AtomicU64,
     /// The number and result of the last round that ended. Locked while one is under way.
     last: Mutex<Option<(u64, Result<u64, BarrierError>)>>,
+    /// The last read learned of entries that this replica had not applied when it arrived.
+    was_behind: AtomicBool,
     /// Where in the list of followers the leader starts to ask.
     first_witness: AtomicUsize,
 }
@@ -50,7 +52,7 @@ impl Group {
     /// Returns once this replica has applied every write that finished before the call. None of
     /// them is above the log index that it returns.
     pub async fn read_barrier(&self) -> Result<u64, BarrierError> {
-        let begun_before = self.rounds.begun.load(Ordering::SeqCst);
+        let (begun_before, applied_before) = (self.rounds.begun.load(Ordering::SeqCst), *self.applied.borrow());
         let index = {
             let mut last = self.rounds.last.lock().await;
             match &*last {
@@ -61,7 +63,8 @@ impl Group {
                 }
             }
         };
-        if *self.applied.borrow() < index {
+        self.rounds.was_behind.store(applied_before < index, Ordering::Relaxed);
+        if applied_before < index {
             self.applied
                 .clone()
                 .wait_for(|&applied| applied >= index)
@@ -71,10 +74,10 @@ impl Group {
         Ok(index)
     }
 
-    /// Whether a barrier would go to another node at once, and not after another read's has come back.
-    pub fn barrier_would_be_sent(&self) -> bool {
+    /// Whether a barrier would go to another node at once, and likely bring no news.
+    pub fn barrier_would_only_wait(&self) -> bool {
         let is_alone = self.metrics.borrow_watched().membership_config.voter_ids().eq([self.replica]);
-        !is_alone && self.rounds.last.try_lock().is_ok()
+        !is_alone && !self.rounds.was_behind.load(Ordering::Relaxed) && self.rounds.last.try_lock().is_ok()
     }
 
     async fn read_index(&self) -> Result<u64, BarrierError> {

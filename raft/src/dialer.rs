@@ -52,15 +52,16 @@ impl Dialer {
 
     /// A channel that connects, and reconnects, when it is used; `None` unless `address` is `HOST:PORT`.
     pub fn channel(&self, address: &str) -> Option<Channel> {
-        self.channel_over(address, Gathering::new)
+        Some(self.open(self.endpoint(address)?, address, Gathering::new))
     }
 
-    /// The same, for long streams, whose messages have no headers to travel with.
-    pub(crate) fn stream_channel(&self, address: &str) -> Option<Channel> {
-        self.channel_over(address, |socket| socket)
+    /// The same between nodes, whose long streams have no headers to travel with. It is probed even
+    /// while idle, so that no call finds it dead after a partition.
+    pub(crate) fn peer_channel(&self, address: &str) -> Option<Channel> {
+        Some(self.open(self.endpoint(address)?.keep_alive_while_idle(true), address, |socket| socket))
     }
 
-    fn channel_over<S: Socket + 'static>(&self, address: &str, wrap: fn(Box<dyn Socket>) -> S) -> Option<Channel> {
+    fn endpoint(&self, address: &str) -> Option<Endpoint> {
         let host = host_of(address)?;
         let endpoint = Endpoint::from_shared(format!("http://{address}"))
             .ok()?
@@ -69,20 +70,21 @@ impl Dialer {
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(4 * STREAM_WINDOW_BYTES)
             .max_frame_size(1 << 20);
-        let endpoint = match self.0 {
-            None => endpoint,
-            // Only the origin says `https`: in a program that has tonic's own TLS, the endpoint's scheme would turn it on.
-            Some(_) => {
-                ServerName::try_from(host).ok()?;
-                endpoint.origin(format!("https://{address}").parse().ok()?)
-            }
-        };
+        if self.0.is_none() {
+            return Some(endpoint);
+        }
+        ServerName::try_from(host).ok()?;
+        // Only the origin says `https`: in a program that has tonic's own TLS, the endpoint's scheme would turn it on.
+        Some(endpoint.origin(format!("https://{address}").parse().ok()?))
+    }
+
+    fn open<S: Socket + 'static>(&self, endpoint: Endpoint, address: &str, wrap: fn(Box<dyn Socket>) -> S) -> Channel {
         let (dialer, address) = (self.clone(), address.to_owned());
         let connector = tower::service_fn(move |_: Uri| {
             let (dialer, address) = (dialer.clone(), address.clone());
             async move { dialer.connect(&address).await.map(|socket| TokioIo::new(wrap(socket))) }
         });
-        Some(endpoint.connect_with_connector_lazy(connector))
+        endpoint.connect_with_connector_lazy(connector)
     }
 
     pub(crate) async fn connect(&self, address: &str) -> Result<Box<dyn Socket>, DialError> {

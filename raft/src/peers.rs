@@ -124,7 +124,7 @@ impl Peers {
         }
         let _entered = self.runtime.enter();
         let route = format!("{:x} {node} {} {}", self.cluster_id, self.node_id, self.address);
-        let lane = || Some(InterceptedService::new(self.dialer.stream_channel(address)?, Route(route.parse().ok()?)));
+        let lane = || Some(InterceptedService::new(self.dialer.peer_channel(address)?, Route(route.parse().ok()?)));
         if let (Some(control), Some(log), Some(bulk)) = (lane(), lane(), lane()) {
             let link = Arc::new(Link::new(self.dialer.clone(), address.to_owned(), route, self.runtime.clone()));
             self.known.write().insert(node, Peer { address: address.to_owned(), lanes: [control, log, bulk], link });

@@ -18,6 +18,8 @@ const IDLE: Duration = Duration::from_secs(10);
 const IDLE_SHARE: u64 = 16;
 /// A shorter log is not worth a sync and a compaction.
 const IDLE_BYTES_MIN: u64 = 64 << 10;
+/// So many idle groups are purged in one look, so that a busy one never waits long for its turn.
+const IDLE_PURGES_MAX: usize = 16;
 /// For a follower that is catching up, a leader keeps up to this many times the usual log.
 const PATIENCE: u64 = 32;
 const SYNC_TIMEOUT: Duration = Duration::from_secs(30);
@@ -41,6 +43,19 @@ impl Default for Activity {
     }
 }
 
+impl Activity {
+    /// Returns whether the group is idle.
+    fn observe(&mut self, group: &Group) -> bool {
+        let applied = *group.applied.borrow();
+        if applied == self.applied {
+            group.network.log.empty_cache();
+        } else {
+            *self = Self { applied, since: Instant::now() };
+        }
+        self.since.elapsed() >= IDLE
+    }
+}
+
 pub(crate) async fn purge_logs(host: Weak<Host>, retention_bytes: u64) {
     let mut activities: HashMap<u64, Activity> = HashMap::new();
     let mut idle_purged = Vec::new();
@@ -54,7 +69,10 @@ pub(crate) async fn purge_logs(host: Weak<Host>, retention_bytes: u64) {
             drop(spawn_blocking(move || purged.into_iter().for_each(|group| database.reclaim_space(group))).await);
         }
         for group in host.groups() {
-            if group.purge_if_due(activities.entry(group.id()).or_default(), retention_bytes).await {
+            let is_idle = activities.entry(group.id()).or_default().observe(&group);
+            if !is_idle {
+                group.purge_if_due(retention_bytes, false).await;
+            } else if idle_purged.len() < IDLE_PURGES_MAX && group.purge_if_due(retention_bytes, true).await {
                 idle_purged.push(group.id());
             }
         }
@@ -62,16 +80,9 @@ pub(crate) async fn purge_logs(host: Weak<Host>, retention_bytes: u64) {
 }
 
 impl Group {
-    /// Purges the log down to about `retention_bytes`, if it has grown well past that. Returns
-    /// whether the group is idle and was purged, so that its disk space is worth reclaiming.
-    async fn purge_if_due(&self, activity: &mut Activity, retention_bytes: u64) -> bool {
+    /// Purges the log down to about `retention_bytes`, if it has grown well past that. Returns whether it has.
+    async fn purge_if_due(&self, retention_bytes: u64, idle: bool) -> bool {
         let applied = *self.applied.borrow();
-        if applied == activity.applied {
-            self.network.log.empty_cache();
-        } else {
-            *activity = Activity { applied, since: Instant::now() };
-        }
-        let idle = activity.since.elapsed() >= IDLE;
         let keep_bytes = if idle { retention_bytes / IDLE_SHARE } else { retention_bytes };
         let (bytes, surplus) = self.network.log.measure(keep_bytes);
         let surplus = surplus.filter(|_| bytes > keep_bytes + keep_bytes / 4).unwrap_or(0);
@@ -85,7 +96,7 @@ impl Group {
             last = last.min(self.needed_by_followers());
         }
         let (last, purged) = (last.min(applied), self.metrics.borrow_watched().purged.map_or(0, |id| id.index));
-        last > purged && self.purge(last).await.is_some() && idle
+        last > purged && self.purge(last).await.is_some()
     }
 
     /// The index of the last entry, counting every one that was handed to this replica before the call.

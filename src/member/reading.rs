@@ -1,6 +1,6 @@
 //! Choosing a replica to read from, and reading from this node's.
 //!
-//! A read passes a barrier that was sent after it arrived, then pins a view, and then checks the
+//! A read needs a view with all that a barrier names, which was sent after it arrived. It checks the
 //! epoch, the freeze and the schema version inside that view.
 
 use std::collections::HashSet;

@@ -148,7 +148,7 @@ impl Search<'_> {
     async fn run_during_barriers(&self, site: &Site<'_>) -> Result<Option<SearchResponse>> {
         let failed = |failure| self.failed(site, failure);
         let replicas = replicas_of(self.member, &self.shards_of(site)).map_err(failed)?;
-        let would_idle = replicas.iter().all(|(_, replica)| replica.group.barrier_would_be_sent());
+        let would_idle = replicas.iter().all(|(_, replica)| replica.group.barrier_would_only_wait());
         let barriers = pass_barriers(&replicas, ReadMode::Linearizable, self.deadline);
         if !would_idle {
             return barriers.await.map(|_| None).map_err(failed);
